@@ -1,0 +1,126 @@
+"""The `[policy]` section of logisched.toml: tiers, partitions, teams and reserved capacity."""
+
+import math
+from datetime import timedelta
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import Field, StringConstraints, field_validator, model_validator
+
+from logisched.model.base import Settings
+from logisched.model.calendar import Calendar, TimeZone
+from logisched.model.units import Duration, Span
+
+MAX_PRIORITY = 50_000
+
+# These end up in slurm.conf and on sacctmgr's command line, which has no reliable quoting.
+Name = Annotated[str, StringConstraints(pattern=r"^[A-Za-z0-9_][A-Za-z0-9_.-]*$", max_length=40)]
+LowerName = Annotated[Name, StringConstraints(to_lower=True)]  # as the accounting database has it
+UserName = Annotated[str, StringConstraints(pattern=r"^[A-Za-z0-9_][A-Za-z0-9_.@-]*$")]
+NodeList = Annotated[str, StringConstraints(pattern=r"^[A-Za-z][A-Za-z0-9_.,\[\]-]*$")]
+Count = Annotated[int, Field(ge=0, lt=2**31, strict=True)]
+PositiveCount = Annotated[Count, Field(gt=0)]
+
+
+class Tier(Settings):
+    """One QoS. `grace` is the notice that this tier's own jobs get when they are preempted."""
+
+    priority: Annotated[Count, Field(le=MAX_PRIORITY)]
+    preempts: tuple[LowerName, ...] = ()
+    grace: Duration = timedelta(0)
+
+    @property
+    def grace_seconds(self) -> int:
+        """The grace time in whole seconds, as Slurm keeps it."""
+        return math.ceil(self.grace.total_seconds())
+
+
+class Partition(Settings):
+    """A partition over the GPU racks or the CPU nodes, or over the part of them in `nodes`."""
+
+    pool: Literal["gpu", "cpu"]
+    nodes: NodeList | None = None
+    tiers: tuple[LowerName, ...] = ()
+    max_time: Span | None = None
+    default_time: Span | None = None
+    default: bool = False
+
+
+class Team(Settings):
+    """A Slurm account: its members, fair share, ceilings and tiers (all of them, by default)."""
+
+    members: tuple[UserName, ...] = ()
+    share: PositiveCount = 1
+    max_gpus: Count | None = None
+    max_cpus: Count | None = None
+    tiers: tuple[LowerName, ...] | None = Field(default=None, min_length=1)
+
+
+class Guarantee(Settings):
+    """Nodes, by count or by name, kept for some job classes. With `lend`, fill may borrow them."""
+
+    classes: tuple[LowerName, ...] = Field(min_length=1)
+    nodes: PositiveCount | NodeList
+    lend: bool = True
+
+
+class Window(Guarantee, Calendar):
+    """A guarantee that holds only at the times of its calendar."""
+
+
+DEFAULT_TIERS = {
+    "eta": Tier(priority=1000, preempts=("training", "analytics", "fill")),
+    "dispatch": Tier(priority=800, preempts=("analytics", "fill")),
+    "vision": Tier(priority=600, preempts=("training", "fill")),
+    "training": Tier(priority=300, grace=timedelta(seconds=20)),
+    "analytics": Tier(priority=200),
+    "fill": Tier(priority=0),
+}
+DEFAULT_PARTITIONS = {
+    "production": Partition(pool="gpu"),
+    "research": Partition(pool="gpu"),
+    "production-cpu": Partition(pool="cpu"),
+    "research-cpu": Partition(pool="cpu", default=True),
+}
+
+
+class Policy(Settings):
+    """What the cluster enforces. Listed tiers amend the defaults; partitions replace them."""
+
+    time_zone: TimeZone | None = None
+    racks: dict[Name, NodeList] = {}
+    cpu_nodes: NodeList | None = None
+    partitions: dict[Name, Partition] = DEFAULT_PARTITIONS
+    tiers: dict[LowerName, Tier] = DEFAULT_TIERS
+    teams: dict[LowerName, Team] = {}
+    guarantees: dict[Name, Guarantee] = {}
+    windows: dict[Name, Window] = {}
+    book_ahead: Duration = timedelta(days=35)
+    preempt_first: Literal["lowest-tier", "youngest"] = "lowest-tier"
+    backfill: bool = True
+    gpu_weight: PositiveCount = 16  # what a GPU counts for in fair share, in CPUs
+    kill_wait: Duration | None = None
+    requeue_delay: Duration = timedelta(seconds=10)
+
+    @field_validator("tiers", mode="before")
+    @classmethod
+    def _amend_default_tiers(cls, stated: Any) -> Any:
+        if not isinstance(stated, dict):
+            return stated
+        tiers: dict[str, Any] = dict(DEFAULT_TIERS)
+        for name, tier in stated.items():
+            default = DEFAULT_TIERS.get(str(name).lower())
+            amends = default is not None and isinstance(tier, dict)
+            tiers[str(name).lower()] = {**vars(default), **tier} if amends else tier
+        return tiers
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.windows and self.time_zone is None:
+            raise ValueError('windows need a time_zone, such as time_zone = "America/Chicago"')
+        if not timedelta(days=2) <= self.book_ahead <= timedelta(days=366):
+            raise ValueError("book_ahead must be from 2d to 366d")
+        if not timedelta(seconds=5) <= self.requeue_delay <= timedelta(hours=1):
+            raise ValueError("requeue_delay must be from 5s to 1h")
+        if self.kill_wait is not None and self.kill_wait > timedelta(hours=1):
+            raise ValueError("kill_wait must be at most 1h")
+        return self
