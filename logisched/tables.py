@@ -1,0 +1,207 @@
+"""The one reader of users' delimited files, however they were saved."""
+
+import csv
+import gzip
+import io
+import re
+import zlib
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from itertools import chain, islice
+from pathlib import Path
+
+from logisched import spellings
+from logisched.model.errors import InputError
+
+MAX_BYTES = 100 * 2**20
+_HEADER_SEARCH_LINES = 50
+_SEPARATORS = (",", ";", "\t", "|")
+
+
+def column_key(name: str) -> str:
+    """A column's name without case, spaces and punctuation: `Job ID` is `job_id`."""
+    return re.sub(r"[\W_]+", "", name).casefold()
+
+
+def read_bytes(path: Path | str, max_bytes: int = MAX_BYTES) -> bytes:
+    """A file's content, unpacked if it is gzipped. Refuses more than `max_bytes`."""
+    try:
+        with Path(path).open("rb") as file:
+            packed = file.peek(2)[:2] == b"\x1f\x8b"
+            data = (gzip.GzipFile(fileobj=file) if packed else file).read(max_bytes + 1)
+    except (OSError, EOFError, zlib.error) as error:
+        raise InputError(f"Cannot read {path}: {getattr(error, 'strerror', 0) or error}") from None
+    if len(data) > max_bytes:
+        raise InputError(f"{path} is larger than the limit of {max_bytes / 2**20:,.0f} MiB.")
+    if data.startswith(b"PK\x03\x04"):
+        raise InputError(f"{path} is a workbook or a zip archive. Save it as CSV (UTF-8).")
+    return data
+
+
+@dataclass(frozen=True)
+class Header:
+    """Where a file's header is, and what it says."""
+
+    line: int
+    """Counted from 0."""
+    separator: str
+    keys: list[str]
+
+
+def find_header(
+    lines: Sequence[str], known: Collection[str], separators: Sequence[str] = _SEPARATORS
+) -> Header | None:
+    """The first line that names the most `known` column keys. Titles above it are passed over."""
+    best, most = None, 0
+    for number, line in enumerate(lines[:_HEADER_SEARCH_LINES]):
+        for separator in separators:
+            keys = [column_key(cell) for cell in line.split(separator)]
+            if (found := len(set(keys).intersection(known))) > most:
+                best, most = Header(number, separator, keys), found
+    return best
+
+
+@dataclass(frozen=True)
+class Table:
+    """A file's rows, read a column at a time. Every error names the file, line and value."""
+
+    path: Path
+    separator: str
+    columns: Mapping[str, list[str]]
+    lines: list[int]
+    """Each row's line in the file, counted from 1."""
+
+    def __len__(self) -> int:
+        return len(self.lines)
+
+    def __contains__(self, column: str) -> bool:
+        return column in self.columns
+
+    def error(self, row: int, problem: str) -> InputError:
+        """An error about one row (counted from 0), for the caller's own checks."""
+        return InputError(f"{self.path}, line {self.lines[row]}: {problem}")
+
+    def texts(self, column: str) -> list[str]:
+        """A column's cells, without surrounding space. An absent column is all empty."""
+        return self.columns.get(column) or [""] * len(self)
+
+    def optional_numbers(self, column: str) -> list[float | None]:
+        """A column's numbers, with None for cells that have no value."""
+        mark = self._decimal_mark(column)
+        numbers = [spellings.read_number(cell, mark) for cell in self.texts(column)]
+        self._refuse_unread(column, numbers, "a number")
+        return numbers
+
+    def numbers(self, column: str, default: float | None = None) -> list[float]:
+        """A column's numbers. A cell with no value is an error, unless there is a default."""
+        numbers = []
+        for row, number in enumerate(self.optional_numbers(column)):
+            if (number := default if number is None else number) is None:
+                raise self.error(row, f"{column} has no value.")
+            numbers.append(number)
+        return numbers
+
+    def integers(self, column: str, default: int | None = None) -> list[int]:
+        """Like `numbers`, for whole numbers."""
+        numbers = self.numbers(column, default)
+        for row, number in enumerate(numbers):
+            if number != int(number):
+                raise self.error(row, f"{column} must be a whole number, not {number}.")
+        return [int(number) for number in numbers]
+
+    def times(self, column: str) -> list[datetime]:
+        """A column's dates or times. They carry a zone only where the file gives one."""
+        cells = self.texts(column)
+        distinct = [cell for cell in dict.fromkeys(cells) if not spellings.is_missing(cell)]
+        try:
+            candidates = spellings.time_spellings(distinct)
+        except ValueError as error:
+            raise InputError(
+                f"{self.path}, {column}: {error}. Write dates as 2024-12-31."
+            ) from None
+        moments = {}
+        for spelling in candidates:
+            zone = UTC if spelling.startswith("epoch") else None
+            for cell in distinct:
+                if cell not in moments and (moment := spellings.read_time(cell, spelling)):
+                    moments[cell] = moment.replace(tzinfo=moment.tzinfo or zone)
+        for row, cell in enumerate(cells):
+            if cell not in moments:
+                raise self.error(row, f"{column} must be like 2024-12-31 08:30, not {cell!r}.")
+        return [moments[cell] for cell in cells]
+
+    def _decimal_mark(self, column: str) -> str:
+        cells = self.texts(column)
+        marked = [row for row, cell in enumerate(cells) if "." in cell or "," in cell]
+        if not marked:
+            return "."
+        if proven := spellings.proven_decimal_mark(chain(cells, *self.columns.values())):
+            return proven
+        cell = cells[marked[0]]
+        if ("," not in cell and self.separator != ";") or spellings.read_number(cell, ".") is None:
+            return "."
+        raise self.error(
+            marked[0],
+            f"{column} is {cell!r}, where the mark could set off decimals or thousands. "
+            "Save the numbers without thousands separators, or with another count of decimals.",
+        )
+
+    def _refuse_unread(self, column: str, values: Sequence[object], expected: str) -> None:
+        for row, (cell, value) in enumerate(zip(self.texts(column), values, strict=True)):
+            if value is None and not spellings.is_missing(cell):
+                raise self.error(row, f"{column} must be {expected}, not {cell!r}.")
+
+
+def read_table(
+    path: Path | str,
+    required: Sequence[str],
+    optional: Sequence[str] = (),
+    *,
+    aliases: Mapping[str, str] | None = None,
+    max_bytes: int = MAX_BYTES,
+) -> Table:
+    """Read the named columns of a delimited file. `aliases` maps other spellings to those names."""
+    names = {column_key(name): name for name in (*required, *optional)}
+    names |= {column_key(alias): name for alias, name in (aliases or {}).items()}
+    try:
+        text = io.StringIO(read_bytes(path, max_bytes).decode("utf-8-sig"), newline=None)
+    except UnicodeDecodeError:
+        raise InputError(f"{path} is not UTF-8 text. Save it as CSV (UTF-8).") from None
+
+    header = find_header(list(islice(text, _HEADER_SEARCH_LINES)), names)
+    found = [names.get(key) for key in header.keys] if header else []
+    if missing := [name for name in required if name not in found]:
+        raise InputError(f"{path} has no column {', '.join(missing)} in its header.")
+    if header is None:
+        raise InputError(f"{path} has no header with any of {', '.join(optional)}.")
+    if repeated := [name for name in found if name and found.count(name) > 1]:
+        raise InputError(f"{path} has two columns for {repeated[0]}.")
+
+    text.seek(0)
+    places = {name: place for place, name in enumerate(found) if name}
+    table = Table(Path(path), header.separator, {name: [] for name in places}, [])
+    body = islice(text, header.line + 1, None)
+    reader = csv.reader(body, delimiter=header.separator, skipinitialspace=True)
+    try:
+        for row in reader:
+            cells = [cell.strip() for cell in row]
+            if not any(cells) or (cells[0].startswith("#") and not any(cells[1:])):
+                continue
+            table.lines.append(header.line + 1 + reader.line_num)
+            if any(cells[len(found) :]):
+                raise table.error(-1, f"{len(cells)} cells, but the header has {len(found)}.")
+            for name, place in places.items():
+                table.columns[name].append(cells[place] if place < len(cells) else "")
+    except csv.Error as error:
+        raise InputError(f"{path}, line {header.line + 1 + reader.line_num}: {error}") from None
+    if not table.lines:
+        raise InputError(f"{path} has a header but no rows.")
+    return table
+
+
+def as_csv_text(value: object) -> object:
+    """A value for a CSV cell: text that a spreadsheet would run as a formula is made plain."""
+    if isinstance(value, str) and value.startswith(("=", "+", "-", "@", "\t", "\r")):
+        return f"'{value}"
+    return value
