@@ -1,0 +1,1 @@
+"""The logisched command."""

@@ -1,0 +1,3 @@
+from logisched_cli.main import main
+
+main()

@@ -1,0 +1,1 @@
+"""Each module's `app` is merged into the logisched command."""

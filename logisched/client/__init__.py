@@ -1,0 +1,1 @@
+"""Submitting, watching and finding jobs, written once above the backends."""

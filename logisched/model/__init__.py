@@ -1,0 +1,1 @@
+"""What logisched talks about: classes, config, requests and records. No I/O."""

@@ -1,0 +1,1 @@
+"""What runs inside a job. It starts fast, so it imports little."""

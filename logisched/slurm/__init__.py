@@ -1,0 +1,1 @@
+"""All that knows Slurm's spelling: backends, parsers and cluster facts."""
