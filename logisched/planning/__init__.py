@@ -1,0 +1,1 @@
+"""Planning ahead of Slurm: segments, simulation, GPU allocation and its controller."""
