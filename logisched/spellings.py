@@ -6,7 +6,7 @@ where its neighbours are not.
 
 import re
 from collections.abc import Iterable
-from datetime import datetime, timedelta
+from datetime import UTC, datetime, timedelta
 
 MISSING = frozenset({"", "-", "n/a", "#n/a", "na", "nan", "none", "null", "unknown"})
 
@@ -21,6 +21,7 @@ COUNTERS = {
     SPREADSHEET_DAYS: (re.compile(r"[2-7]\d{4}([.,]\d*)?"), 86400.0, 25569),
 }
 
+_ADVICE = "Write dates as 2024-12-31."
 _DATES = (
     *("%Y-%m-%d", "%Y/%m/%d", "%Y.%m.%d", "%d.%m.%Y", "%d.%m.%y"),
     *("%d/%m/%Y", "%m/%d/%Y", "%d/%m/%y", "%m/%d/%y", "%d-%m-%Y", "%m-%d-%Y"),
@@ -72,14 +73,23 @@ def proven_decimal_mark(cells: Iterable[str]) -> str | None:
     return None
 
 
+def read_iso_time(cell: str) -> datetime | None:
+    """The time in a cell like 2024-12-31T08:30. It is the usual spelling, and quick to read."""
+    try:
+        return datetime.fromisoformat(cell) if cell[4:5] == "-" else None
+    except ValueError:
+        return None
+
+
 def read_time(cell: str, spelling: str) -> datetime | None:
-    """The time in a cell, or None if it holds none in this spelling. Counters give UTC, naive."""
+    """The time in a cell, or None if it holds none in this spelling."""
     if spelling in COUNTERS:
         pattern, unit, origin = COUNTERS[spelling]
         if not pattern.fullmatch(cell):
             return None
         seconds = (float(cell.replace(",", ".")) - origin) * unit
-        return datetime(1970, 1, 1) + timedelta(seconds=round(seconds))
+        zone = None if spelling == SPREADSHEET_DAYS else UTC
+        return datetime(1970, 1, 1, tzinfo=zone) + timedelta(seconds=round(seconds))
     try:
         moment = datetime.strptime(cell, spelling)
     except ValueError:
@@ -106,11 +116,11 @@ def time_spellings(cells: Iterable[str]) -> list[str]:
                 break  # trying every spelling is slow, and this is no column of times
     orders = {s[0][:2] for _, s in choices if len(s) == 1 and s[0][2] in "/-"} & {"%d", "%m"}
     if len(orders) > 1:
-        raise ValueError("some dates have the day first and others the month")
+        raise ValueError("some dates have the day first and others the month. " + _ADVICE)
     chosen = []
     for example, spellings in choices:
         spellings = [s for s in spellings if s[:2] in orders] or spellings
         if {"%d", "%m"} <= {s[:2] for s in spellings}:
-            raise ValueError(f"{example!r} could have the day or the month first")
+            raise ValueError(f"{example!r} could have the day or the month first. {_ADVICE}")
         chosen.append(spellings[0])
     return chosen

@@ -7,12 +7,15 @@ import re
 import zlib
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
-from datetime import UTC, datetime
+from datetime import datetime
 from itertools import chain, islice
 from pathlib import Path
+from typing import TypeVar, cast
 
 from logisched import spellings
 from logisched.model.errors import InputError
+
+T = TypeVar("T")
 
 MAX_BYTES = 100 * 2**20
 _HEADER_SEARCH_LINES = 50
@@ -95,12 +98,8 @@ class Table:
 
     def numbers(self, column: str, default: float | None = None) -> list[float]:
         """A column's numbers. A cell with no value is an error, unless there is a default."""
-        numbers = []
-        for row, number in enumerate(self.optional_numbers(column)):
-            if (number := default if number is None else number) is None:
-                raise self.error(row, f"{column} has no value.")
-            numbers.append(number)
-        return numbers
+        numbers = self.optional_numbers(column)
+        return self._complete(column, [default if n is None else n for n in numbers])
 
     def integers(self, column: str, default: int | None = None) -> list[int]:
         """Like `numbers`, for whole numbers."""
@@ -110,26 +109,30 @@ class Table:
                 raise self.error(row, f"{column} must be a whole number, not {number}.")
         return [int(number) for number in numbers]
 
-    def times(self, column: str) -> list[datetime]:
-        """A column's dates or times. They carry a zone only where the file gives one."""
+    def optional_times(self, column: str) -> list[datetime | None]:
+        """A column's times, with None for no value. They carry a zone if the file gives one."""
         cells = self.texts(column)
-        distinct = [cell for cell in dict.fromkeys(cells) if not spellings.is_missing(cell)]
+        moments = {cell: spellings.read_iso_time(cell) for cell in cells}
+        unread = [c for c, moment in moments.items() if not (moment or spellings.is_missing(c))]
         try:
-            candidates = spellings.time_spellings(distinct)
+            candidates = spellings.time_spellings(unread)
         except ValueError as error:
-            raise InputError(
-                f"{self.path}, {column}: {error}. Write dates as 2024-12-31."
-            ) from None
-        moments = {}
+            raise InputError(f"{self.path}, {column}: {error}") from None
         for spelling in candidates:
-            zone = UTC if spelling.startswith("epoch") else None
-            for cell in distinct:
-                if cell not in moments and (moment := spellings.read_time(cell, spelling)):
-                    moments[cell] = moment.replace(tzinfo=moment.tzinfo or zone)
-        for row, cell in enumerate(cells):
-            if cell not in moments:
-                raise self.error(row, f"{column} must be like 2024-12-31 08:30, not {cell!r}.")
-        return [moments[cell] for cell in cells]
+            for cell in unread:
+                moments[cell] = moments[cell] or spellings.read_time(cell, spelling)
+        times = [moments[cell] for cell in cells]
+        self._refuse_unread(column, times, "like 2024-12-31 08:30")
+        return times
+
+    def times(self, column: str) -> list[datetime]:
+        """Like `optional_times`, but a cell with no value is an error."""
+        return self._complete(column, self.optional_times(column))
+
+    def _complete(self, column: str, values: list[T | None]) -> list[T]:
+        if None in values:
+            raise self.error(values.index(None), f"{column} has no value.")
+        return cast(list[T], values)
 
     def _decimal_mark(self, column: str) -> str:
         cells = self.texts(column)

@@ -22,9 +22,9 @@ class Costs(Rates):
     """The site's rates. A GPU type's beat a partition's, which beat a cluster's, then these."""
 
     currency: str = Field(default="USD", min_length=1, max_length=8)
-    clusters: dict[str, Rates] = {}
-    partitions: dict[str, Rates] = {}
-    gpu_types: dict[str, Rates] = {}
+    clusters: dict[str, Rates] = Field(default_factory=dict)
+    partitions: dict[str, Rates] = Field(default_factory=dict)
+    gpu_types: dict[str, Rates] = Field(default_factory=dict)
 
     def rates(
         self, cluster: str | None = None, partition: str | None = None, gpu_type: str | None = None

@@ -18,6 +18,8 @@ class MonitorSettings(Settings):
     interval: Duration = timedelta(seconds=15)
     window: Duration = timedelta(hours=24)
     retention: Duration = timedelta(days=90)
+    long_wait: Duration = timedelta(minutes=15)
+    """What the diagnosis calls a long wait, for classes without a service level."""
     history: Path | None = None
     """The SQLite file; by default under the user's state folder."""
     max_label_values: int = Field(default=50, ge=1)
