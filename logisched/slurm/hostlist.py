@@ -5,7 +5,7 @@ import math
 import re
 from collections.abc import Iterable
 
-from logisched.model.errors import LogischedError
+from logisched.model.errors import InputError
 
 MAX_NAMES = 1_000_000
 
@@ -18,7 +18,7 @@ _NUMBERED = re.compile(r"(.*?)([0-9]{1,18})")
 def expand(hostlist: str) -> list[str]:
     """Every name in a node list, in its order."""
     if _ENTRY.sub("", hostlist).replace(",", "").strip():
-        raise LogischedError(f"unbalanced brackets in the node list {hostlist[:80]!r}")
+        raise InputError(f"unbalanced brackets in the node list {hostlist[:80]!r}")
     names: list[str] = []
     for entry in _ENTRY.findall(hostlist):
         parts = _BRACKETS.split(entry)  # literal text at even places, ranges at odd ones
@@ -46,7 +46,7 @@ def _numbers(ranges: str) -> list[str]:
         match = _RANGE.fullmatch(text.strip())
         span = range(int(match[1]), int(match[2] or match[1]) + 1) if match else None
         if not match or not span:
-            raise LogischedError(f"{text[:80]!r} in a node list is not a number or a rising range")
+            raise InputError(f"{text[:80]!r} in a node list is not a number or a rising range")
         _check_size(len(numbers) + len(span))
         numbers.extend(str(number).zfill(len(match[1])) for number in span)
     return numbers
@@ -54,7 +54,7 @@ def _numbers(ranges: str) -> list[str]:
 
 def _check_size(count: int) -> None:
     if count > MAX_NAMES:
-        raise LogischedError(f"a node list may name at most {MAX_NAMES:,} nodes")
+        raise InputError(f"a node list may name at most {MAX_NAMES:,} nodes")
 
 
 def _split(name: str) -> tuple[str, str]:

@@ -5,10 +5,11 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from logisched.model.cluster import Topology
-from logisched.model.errors import LogischedError, extra
+from logisched.model.errors import InputError, extra
 from logisched.slurm.hostlist import MAX_NAMES, expand
+from logisched.tables import read_bytes
 
-MAX_FILE_BYTES = 4_000_000
+MAX_FILE_BYTES = 4 * 2**20
 
 _SETTING = re.compile(r'(?<!\S)(\w+)\s*=\s*("[^"]*"|(?!\w+=)[^\s,]*(?:,\s*(?!\w+=)[^\s,]+)*)')
 _YAML = re.compile(r"^[\s\[{\"-]*topology\"?\s*:", re.MULTILINE)
@@ -23,27 +24,24 @@ class _Layout:
     block_size: str | None = None
 
 
-def parse_topology(text: str) -> Topology | None:
-    """The base blocks in any of the three formats, or None if the topology has no blocks."""
+def parse_topology(text: str) -> Topology:
+    """The base blocks in any of the three formats. Other kinds of topology have none."""
     layout = _parse(text)
-    return _topology(layout.blocks, layout.block_size) if layout.blocks else None
+    return _topology(layout.blocks, layout.block_size) if layout.blocks else Topology()
 
 
 def read_topology(path: Path) -> Topology:
     """The racks in a file: its blocks or, in a tree topology, its leaf switches."""
+    data = read_bytes(path, MAX_FILE_BYTES)
     try:
-        with path.open("rb") as file:
-            data = file.read(MAX_FILE_BYTES + 1)
-        if len(data) > MAX_FILE_BYTES:
-            raise LogischedError(f"a topology may be at most {MAX_FILE_BYTES:,} bytes")
         layout = _parse(data.decode("utf-8-sig"))
         if not layout.blocks and not layout.leaf_switches:
-            raise LogischedError("it names no block or leaf switch with nodes")
+            raise InputError("it names no block or leaf switch with nodes")
         return _topology(layout.blocks or layout.leaf_switches, layout.block_size)
     except UnicodeDecodeError as error:
-        raise LogischedError(f"cannot read {path}: it is not UTF-8 text") from error
-    except (OSError, LogischedError) as error:
-        raise LogischedError(f"cannot read {path}: {error}") from error
+        raise InputError(f"cannot read {path}: it is not UTF-8 text") from error
+    except InputError as error:
+        raise InputError(f"cannot read {path}: {error}") from error
 
 
 def _parse(text: str) -> _Layout:
@@ -79,9 +77,9 @@ def _parse_yaml(text: str) -> _Layout:
             next((str(size) for size in block.get("block_sizes", [])), None),
         )
     except (yaml.YAMLError, RecursionError) as error:
-        raise LogischedError(f"the topology is not valid YAML: {error}") from error
+        raise InputError(f"the topology is not valid YAML: {error}") from error
     except (AttributeError, KeyError, TypeError, ValueError) as error:
-        raise LogischedError(
+        raise InputError(
             "topology.yaml must be a list of topologies, whose blocks each have `block` and `nodes`"
         ) from error
 
@@ -98,15 +96,15 @@ def _topology(entries: list[tuple[str, str]], block_size: str | None) -> Topolog
     seen: set[str] = set()
     for name, hostlist in entries:
         if name in blocks:
-            raise LogischedError(f"block {name} is defined twice")
+            raise InputError(f"block {name} is defined twice")
         blocks[name] = tuple(dict.fromkeys(expand(hostlist)))
         if repeated := seen.intersection(blocks[name]):
-            raise LogischedError(f"node {min(repeated)} is in two blocks")
+            raise InputError(f"node {min(repeated)} is in two blocks")
         seen.update(blocks[name])
         if len(seen) > MAX_NAMES:
-            raise LogischedError(f"a topology may have at most {MAX_NAMES:,} nodes")
+            raise InputError(f"a topology may have at most {MAX_NAMES:,} nodes")
     if block_size is None:  # Slurm then takes the size of the first block that has nodes
         block_size = str(next((len(nodes) for nodes in blocks.values() if nodes), 0))
     if not block_size.isdecimal() or len(block_size) > 5 or not int(block_size):
-        raise LogischedError(f"the block size must be from 1 to 99999, not {block_size[:20]!r}")
+        raise InputError(f"the block size must be from 1 to 99999, not {block_size[:20]!r}")
     return Topology(blocks=blocks, block_size=int(block_size))
