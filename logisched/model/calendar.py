@@ -28,6 +28,10 @@ class Interval(NamedTuple):
     start: datetime
     end: datetime
 
+    def overlaps(self, other: "Interval") -> bool:
+        """Whether the two share a moment. An empty interval has none."""
+        return max(self.start, other.start) < min(self.end, other.end)
+
 
 def _known_zone(name: str) -> str:
     try:
@@ -97,7 +101,7 @@ class Calendar(Settings):
         while day <= before.astimezone(zone).date():
             for offsets in ranges if self._includes(day) else ():
                 interval = Interval(*(_instant(day, offset, zone) for offset in offsets))
-                if max(interval.start, after) < interval.end and interval.start < before:
+                if interval.overlaps(Interval(after, before)):
                     yield interval
             day += _DAY
 

@@ -1,0 +1,186 @@
+"""What an administrator has set on a live cluster: config, QoS, associations and reservations."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+
+from logisched.model.cluster import Topology
+from logisched.model.units import seconds
+from logisched.slurm.hostlist import expand
+from logisched.slurm.shell import Shell, output
+from logisched.slurm.topology import parse_topology
+
+
+@dataclass(frozen=True)
+class Qos:
+    """One QoS. `grace_seconds` is the notice that its own jobs get."""
+
+    name: str
+    priority: int = 0
+    preempts: frozenset[str] = frozenset()
+    preempt_mode: str = "cluster"
+    grace_seconds: int = 0
+
+
+@dataclass(frozen=True)
+class Association:
+    """An account, or one user's place in it. `qos` includes what it inherits."""
+
+    account: str
+    user: str = ""
+    partition: str = ""
+    share: str = "1"  # a number, or "parent"
+    max_gpus: int | None = None
+    max_cpus: int | None = None
+    qos: frozenset[str] = frozenset()
+    default_qos: str = ""
+
+
+@dataclass(frozen=True)
+class Reservation:
+    """Whole nodes, kept for some accounts."""
+
+    name: str
+    start: datetime | None  # None once it has begun
+    end: datetime
+    nodes: frozenset[str]
+    accounts: frozenset[str]
+    users: frozenset[str] = frozenset()
+    flags: frozenset[str] = frozenset()
+    lend_seconds: int = 0  # MaxStartDelay
+
+
+@dataclass(frozen=True)
+class Setup:
+    """All of the above, of one cluster. Without accounting it has no QoS or associations."""
+
+    config: dict[str, str]
+    partitions: dict[str, dict[str, str]] = field(default_factory=dict)
+    topology: Topology | None = None
+    qos: dict[str, Qos] = field(default_factory=dict)
+    associations: list[Association] = field(default_factory=list)
+    reservations: dict[str, Reservation] = field(default_factory=dict)
+    reservations_in_use: frozenset[str] = frozenset()
+
+
+def read_setup(shell: Shell) -> Setup:
+    """Read a cluster. An ordinary user can, though PrivateData may hide others' records."""
+    config = read_config(shell)
+    accounting = has_accounting(config)
+    blocks = config.get("TopologyPlugin") == "topology/block"
+    reservations = read_reservations(shell)
+    return Setup(
+        config,
+        read_partitions(shell),
+        parse_topology(output(shell, "scontrol", "show", "topology")) if blocks else None,
+        read_qos(shell) if accounting else {},
+        read_associations(shell, config["ClusterName"]) if accounting else [],
+        reservations,
+        read_reservations_in_use(shell) if reservations else frozenset(),
+    )
+
+
+def read_config(shell: Shell) -> dict[str, str]:
+    """The controller's settings by their slurm.conf names, without units; "" where unset."""
+    lines = re.findall(r"^(\w+) *= *(.*?) *$", output(shell, "scontrol", "show", "config"), re.M)
+    return {name: _given(re.sub(r" (sec|min)$", "", value)) for name, value in reversed(lines)}
+
+
+def has_accounting(config: dict[str, str]) -> bool:
+    """Whether the cluster has a database, without which there are no QoS or accounts."""
+    return config.get("AccountingStorageType", "").endswith("slurmdbd")
+
+
+def read_partitions(shell: Shell) -> dict[str, dict[str, str]]:
+    """Each partition's settings, as `scontrol show partition` names them; "" where unset."""
+    return _show(shell, "partition", "PartitionName")
+
+
+def read_qos(shell: Shell) -> dict[str, Qos]:
+    """Every QoS, by name."""
+    rows = _table(shell, "Name,Priority,Preempt,PreemptMode,GraceTime", "qos")
+    return {
+        name: Qos(name, int(priority or 0), _names(preempts), mode.lower(), _seconds(grace))
+        for name, priority, preempts, mode, grace in rows
+    }
+
+
+def read_associations(shell: Shell, cluster: str) -> list[Association]:
+    """The associations on one cluster that the caller may see."""
+    columns = "Account,User,Partition,Share,GrpTRES,QOS,DefaultQOS"
+    rows = _table(shell, columns, "associations", f"cluster={cluster}")
+    return [
+        Association(
+            account,
+            user,
+            partition,
+            share,
+            _limit(ceiling, "gres/gpu"),
+            _limit(ceiling, "cpu"),
+            _names(qos),
+            default_qos,
+        )
+        for account, user, partition, share, ceiling, qos, default_qos in rows
+    ]
+
+
+def read_reservations(shell: Shell) -> dict[str, Reservation]:
+    """Every reservation, by name. One that has just ended may still be listed."""
+    return {
+        name: Reservation(
+            name,
+            None if shown["State"] == "ACTIVE" else _time(shown["StartTime"]),
+            _time(shown["EndTime"]),
+            frozenset(expand(shown["Nodes"])),
+            _names(shown["Accounts"]),
+            _names(shown["Users"]),
+            _names(shown["Flags"]),
+            _seconds(shown.get("MaxStartDelay", "")),
+        )
+        for name, shown in _show(shell, "reservation", "ReservationName").items()
+    }
+
+
+def read_reservations_in_use(shell: Shell) -> frozenset[str]:
+    """The reservations that a job holds or waits for. Slurm refuses to delete these."""
+    return _names(",".join(output(shell, "squeue", "--all", "--noheader", "--format=%v").split()))
+
+
+def _show(shell: Shell, kind: str, key: str) -> dict[str, dict[str, str]]:
+    records = {}
+    for line in output(shell, "scontrol", "--all", "--oneliner", "show", kind).splitlines():
+        if line.startswith(f"{key}="):
+            # A comment comes last and may hold anything, so the first of each name counts.
+            pairs = reversed(re.findall(r"(?<!\S)(\w+)=(\S*)", line))
+            record = {name: _given(value) for name, value in pairs}
+            records[record[key]] = record
+    return records
+
+
+def _table(shell: Shell, columns: str, *what: str) -> Iterator[list[str]]:
+    shown = output(shell, "sacctmgr", "-nP", "show", *what, f"format={columns}")
+    rows = (line.split("|") for line in shown.splitlines())
+    return (row for row in rows if len(row) == columns.count(",") + 1)
+
+
+def _given(value: str) -> str:
+    return "" if value == "(null)" else value
+
+
+def _names(text: str) -> frozenset[str]:
+    return frozenset(text.split(",")) - {"", "(null)"}
+
+
+def _seconds(clock: str) -> int:
+    return int(seconds(clock or "0"))
+
+
+def _time(epoch: str) -> datetime:
+    """A reservation with no end prints a word."""
+    return datetime.fromtimestamp(int(epoch) if epoch.isdecimal() else 2**32 - 1, UTC)
+
+
+def _limit(tres: str, name: str) -> int | None:
+    match = re.search(rf"(?:^|,){name}=(\d+)", tres)
+    return int(match[1]) if match else None
