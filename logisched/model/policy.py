@@ -69,6 +69,7 @@ class Window(Guarantee, Calendar):
 
 DEFAULT_TIERS = {
     "eta": Tier(priority=1000, preempts=("training", "analytics", "fill")),
+    "standby": Tier(priority=900),  # planned scale-ups, which take only free GPUs
     "dispatch": Tier(priority=800, preempts=("analytics", "fill")),
     "vision": Tier(priority=600, preempts=("training", "fill")),
     "training": Tier(priority=300, grace=timedelta(seconds=20)),
@@ -108,10 +109,19 @@ class Policy(Settings):
             return stated
         tiers: dict[str, Any] = dict(DEFAULT_TIERS)
         for name, tier in stated.items():
-            default = DEFAULT_TIERS.get(str(name).lower())
-            amends = default is not None and isinstance(tier, dict)
-            tiers[str(name).lower()] = {**vars(default), **tier} if amends else tier
+            amends = name in DEFAULT_TIERS and isinstance(tier, dict)
+            tiers[name] = vars(DEFAULT_TIERS[name]) | tier if amends else tier
         return tiers
+
+    # Of two such validators, the later runs first.
+    @field_validator("tiers", "teams", mode="before")
+    @classmethod
+    def _names_have_no_case(cls, stated: Any) -> Any:
+        if not isinstance(stated, dict):
+            return stated
+        if len(lowered := {str(name).lower(): one for name, one in stated.items()}) < len(stated):
+            raise ValueError("two names differ only in letter case, which Slurm ignores")
+        return lowered
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -123,4 +133,6 @@ class Policy(Settings):
             raise ValueError("requeue_delay must be from 5s to 1h")
         if self.kill_wait is not None and self.kill_wait > timedelta(hours=1):
             raise ValueError("kill_wait must be at most 1h")
+        if any(tier.grace > timedelta(days=1) for tier in self.tiers.values()):
+            raise ValueError("a tier's grace must be at most 1d")
         return self
