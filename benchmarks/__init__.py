@@ -1,0 +1,1 @@
+"""Speed and scale targets. `python -m benchmarks` runs them all."""

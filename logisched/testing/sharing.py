@@ -1,0 +1,82 @@
+"""Which of the host's folders the cluster sees, at the same paths, as on a shared file system."""
+
+import logging
+import os
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterable
+from contextlib import suppress
+from pathlib import Path
+
+log = logging.getLogger(__name__)
+
+# Mounting the host's version of these would break the image.
+_SYSTEM_TREES = ("/bin", "/dev", "/etc", "/lib", "/lib64", "/proc", "/sbin", "/sys", "/usr")
+_SYSTEM_FOLDERS = ("/", "/run", "/var", "/var/lib", "/var/log", "/var/spool")
+_FREE_TREES = ("/usr/local", "/usr/src", "/dev/shm")
+
+
+def user_id() -> int:
+    """The ordinary user's id: the caller's own, so that files have one owner on both sides."""
+    return os.getuid() or 1000
+
+
+def is_shareable(path: Path) -> bool:
+    """Whether the image leaves this place free."""
+    if any(map(path.is_relative_to, _FREE_TREES)):
+        return True
+    return str(path) not in _SYSTEM_FOLDERS and not any(map(path.is_relative_to, _SYSTEM_TREES))
+
+
+def shared_folders(*more: Path) -> list[Path]:
+    """The working and temporary folders, this Python and all it imports from, and `more`."""
+    paths = [Path.cwd(), tempfile.gettempdir(), sys.prefix, sys.base_prefix, *sys.path, *more]
+    paths.append(Path(__file__).parents[2])  # An import hook may have found logisched.
+    if data := os.environ.get("LOGISCHED_TEST_DATA"):
+        paths.append(data)
+    if os.getuid() != 0:
+        paths.append(Path.home())  # Only root can add folders to a running container.
+    spelled = {Path(os.path.normpath(Path(path).absolute())) for path in paths}  # type: ignore[arg-type]
+    found = spelled | {path.resolve() for path in spelled}
+    return _outermost(path for path in found if path.is_dir() and is_shareable(path))
+
+
+def _outermost(paths: Iterable[Path]) -> list[Path]:
+    unique = set(paths)
+    return sorted(path for path in unique if unique.isdisjoint(path.parents))
+
+
+class ContainerFiles:
+    """A running container's file tree, which root on the engine's own machine can add to."""
+
+    def __init__(self, container_id: str, pid: int) -> None:
+        self._pid = pid
+        self.can_lend = False
+        if os.getuid() == 0:
+            with suppress(OSError):  # The pid means nothing here if the engine runs elsewhere.
+                self.can_lend = container_id in Path(f"/proc/{pid}/mountinfo").read_text()
+
+    def lend(self, paths: Iterable[Path], named: Iterable[Path] = ()) -> None:
+        """Give the ordinary user `paths`, and those of `named` that the image has no version of."""
+        if not self.can_lend:
+            return
+        wanted = [*paths, *(path for path in named if not self._inside(path).exists())]
+        missing = _outermost(p for p in wanted if is_shareable(p) and not self._user_owns(p))
+        if not missing:
+            return
+        script = Path(__file__).with_name("lend.py")
+        arguments = map(str, [script, self._pid, user_id(), *missing])
+        result = subprocess.run([sys.executable, "-IS", *arguments], capture_output=True, text=True)
+        if result.returncode or not all(map(self._user_owns, missing)):
+            cause = result.stderr.strip().rpartition("\n")[2] or "no id-mapped mounts here"
+            log.warning("The cluster's user may be unable to write in %s (%s)", missing[0], cause)
+
+    def _inside(self, path: Path) -> Path:
+        return Path(f"/proc/{self._pid}/root{path}")
+
+    def _user_owns(self, path: Path) -> bool:
+        with suppress(OSError):
+            inside = self._inside(path).stat()
+            return os.path.samestat(inside, path.stat()) and inside.st_uid == user_id()
+        return False
