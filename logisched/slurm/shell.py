@@ -109,12 +109,12 @@ def _program(name: str, path: str | None) -> str:
     )
 
 
-def clean_environment() -> dict[str, str]:
+def clean_environment(source: Mapping[str, str] = os.environ) -> dict[str, str]:
     """The caller's variables, less those that steer Slurm or belong to an enclosing job."""
-    inside_a_job = "SLURM_JOB_ID" in os.environ
+    inside_a_job = "SLURM_JOB_ID" in source
     return {
         name: value
-        for name, value in os.environ.items()
+        for name, value in source.items()
         if name in _NEEDED
         or not (name.startswith(_STEERING) or (inside_a_job and _OF_AN_ALLOCATION.match(name)))
     }

@@ -1,0 +1,181 @@
+"""The batch script around every job: it guards against a second run, and records the outcome."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from shlex import join, quote
+from typing import Literal
+
+from logisched.model.classes import Container
+from logisched.model.errors import InputError
+from logisched.runtime import layout
+
+Kind = Literal["function", "command", "script"]
+MAX_BYTES = 4 * 2**20  # Slurm's default max_script_size
+
+# Its variables are all named LOGISCHED_JOB_*, so that none of the user's is overwritten.
+_GUARD = f"""\
+LOGISCHED_JOB_TASK=${{SLURM_ARRAY_TASK_ID:-0}}
+claim() {{
+    ln -sn -- "$2" "$LOGISCHED_JOB_FOLDER/$1" 2>/dev/null ||
+        [ "$(readlink -- "$LOGISCHED_JOB_FOLDER/$1")" = "$2" ]
+}}
+finish() {{
+    claim "{layout.EXIT}.$LOGISCHED_JOB_TASK" "$1"
+    exit "$1"
+}}
+if [ ! -O "$LOGISCHED_JOB_FOLDER" ]; then
+    echo "logisched: this node cannot see $LOGISCHED_JOB_FOLDER, or another user owns it" >&2
+    exit 1
+fi
+
+# Of all the jobs that Slurm may hold for this submission, one gets past here.
+claim "{layout.JOB}.$LOGISCHED_JOB_GENERATION" "${{SLURM_ARRAY_JOB_ID:-$SLURM_JOB_ID}}" &&
+    {{ ((LOGISCHED_JOB_GENERATION == 0)) ||
+        claim "{layout.FATE}.$((LOGISCHED_JOB_GENERATION - 1))" {layout.REPLACED}; }} &&
+    claim "{layout.FATE}.$LOGISCHED_JOB_GENERATION" {layout.RUNS} || exit {layout.NOT_THE_ONE}
+
+# Work that finished while it was being preempted is not run again.
+if [ -L "$LOGISCHED_JOB_FOLDER/{layout.EXIT}.$LOGISCHED_JOB_TASK" ]; then
+    claim "{layout.EXIT}.$LOGISCHED_JOB_TASK" 0 && exit 0
+    rm -f -- "$LOGISCHED_JOB_FOLDER/{layout.EXIT}.$LOGISCHED_JOB_TASK"
+fi
+export LOGISCHED_JOB_FOLDER LOGISCHED_JOB_TASK LOGISCHED_JOB_ATTEMPT=$((SLURM_RESTART_COUNT + 1))
+export LOGISCHED_JOB_CHECKPOINTS="$LOGISCHED_JOB_FOLDER/{layout.CHECKPOINTS}.$LOGISCHED_JOB_TASK"
+"""
+
+# A script may have asked for signals with --signal=B:, so they are passed on.
+_AS_THE_BATCH_SCRIPT = """\
+{command} <&0 &
+for LOGISCHED_JOB_SIGNAL in USR1 USR2 HUP URG XCPU; do
+    trap "kill -$LOGISCHED_JOB_SIGNAL $!" $LOGISCHED_JOB_SIGNAL
+done
+trap 'LOGISCHED_JOB_ENDING=1; kill -TERM $! 2>/dev/null' TERM
+while kill -0 $! 2>/dev/null; do wait $!; done
+wait $!"""
+
+_AS_LOCAL_TASKS = """\
+for LOGISCHED_JOB_RANK in $(seq 0 $((SLURM_NTASKS - 1))); do
+    SLURM_PROCID=$LOGISCHED_JOB_RANK SLURM_LOCALID=$LOGISCHED_JOB_RANK {command} &
+done
+wait_all() {{ for _ in $(seq "$SLURM_NTASKS"); do wait -n || return; done; }}
+wait_all"""
+
+_RENDEZVOUS = """\
+export MASTER_ADDR=${MASTER_ADDR:-$HOSTNAME}
+export MASTER_PORT=${MASTER_PORT:-$((20000 + (SLURM_JOB_ID * 7 + SLURM_RESTART_COUNT) % 10000))}"""
+_RANKS = 'RANK=$SLURM_PROCID WORLD_SIZE=$SLURM_NTASKS LOCAL_RANK=$SLURM_LOCALID exec -- "$@"'
+
+_RESUME = f"""\
+if rm -- "$LOGISCHED_JOB_FOLDER/{layout.RESUME}.$LOGISCHED_JOB_TASK" 2>/dev/null; then
+    LOGISCHED_JOB_CODE={layout.RESUME_LATER}
+fi
+if ((LOGISCHED_JOB_CODE == {layout.RESUME_LATER} && SLURM_RESTART_COUNT < {layout.MAX_RESUMES})); then
+    {{requeue}}
+    exit {layout.RESUME_LATER}
+fi"""
+# A job that is no longer running was cancelled, or is requeued already.
+_REQUEUE = """\
+LOGISCHED_JOB_ID=${SLURM_ARRAY_JOB_ID:-$SLURM_JOB_ID}${SLURM_ARRAY_TASK_ID:+_$SLURM_ARRAY_TASK_ID}
+    squeue -h -j "$LOGISCHED_JOB_ID" -o %T | grep -q RUNNING && scontrol requeue "$LOGISCHED_JOB_ID\""""
+
+
+@dataclass(frozen=True)
+class Launch:
+    """What a job runs, and how."""
+
+    kind: Kind
+    argv: Sequence[str]  # for a script, its arguments
+    folder: str
+    source: str = ""  # a script's text
+    generation: int = 0
+    env: Mapping[str, str] = field(default_factory=dict)
+    setup: Sequence[str] = ()
+    workdir: str | None = None
+    checksums: Mapping[str, str] = field(default_factory=dict)  # SHA-256, by path
+    container: Container | None = None
+    gpus: bool = False
+    many_tasks: bool = False
+    components: int = 0
+    resumable: bool = False
+    signalled: bool = False  # Slurm may warn it, and Slurm's warnings reach steps alone
+    make_folder: bool = False  # the caller could not
+    slurm: bool = True  # False under the local backend
+
+
+def render(launch: Launch) -> str:
+    """The whole script. Every piece of the user's text in it is quoted, but for `setup`."""
+    folder = quote(launch.folder).replace("'~/", "~/'", launch.folder.startswith("~/"))
+    lines = [
+        "#!/bin/bash",
+        f"LOGISCHED_JOB_FOLDER={folder} LOGISCHED_JOB_GENERATION={launch.generation}",
+        *(['(umask 077; mkdir -p -- "$LOGISCHED_JOB_FOLDER")'] if launch.make_folder else []),
+        _GUARD,
+        *_preparation(launch),
+        "trap LOGISCHED_JOB_ENDING=1 TERM",
+        _run(launch),
+        "LOGISCHED_JOB_CODE=$?",
+    ]
+    if launch.resumable:
+        lines.append(_RESUME.replace("{requeue}", _REQUEUE if launch.slurm else ":"))
+    # A command may exit with 0 because it was told to stop; a function's 0 means a result.
+    interrupted = "LOGISCHED_JOB_ENDING" + (" && LOGISCHED_JOB_CODE" * (launch.kind == "function"))
+    lines += [f"(({interrupted})) && exit $LOGISCHED_JOB_CODE", "finish $LOGISCHED_JOB_CODE\n"]
+    script = "\n".join(lines)
+    if "\0" in script:
+        raise InputError("A command or script cannot hold a NUL character")
+    if len(script) > MAX_BYTES:
+        raise InputError("The command or script is above Slurm's limit of 4 MiB")
+    return script.replace("\r\n", "\r''\n")  # sbatch refuses DOS line ends, even inside quotes
+
+
+def _preparation(launch: Launch) -> list[str]:
+    lines = []
+    if launch.workdir:
+        lines.append(f"cd -- {quote(launch.workdir)} || finish 1")  # Slurm would go on in /tmp
+    for path, checksum in launch.checksums.items():
+        complaint = f"logisched: {path} changed after submission; pin_source=False allows that"
+        lines.append(
+            f'[ "$(sha256sum < {quote(path)})" = "{checksum}  -" ] ||'
+            f" {{ printf '%s\\n' {quote(complaint)} >&2; finish 1; }}"
+        )
+    if launch.kind != "function":  # a function's folder is made on first use
+        lines.append('[ -d "$LOGISCHED_JOB_CHECKPOINTS" ] || mkdir -- "$LOGISCHED_JOB_CHECKPOINTS"')
+    if launch.kind == "script":
+        lines += [
+            'LOGISCHED_JOB_SCRIPT="$LOGISCHED_JOB_FOLDER/script.$LOGISCHED_JOB_TASK"',
+            f'printf %s {quote(launch.source)} > "$LOGISCHED_JOB_SCRIPT" || finish 1',
+            'chmod 700 -- "$LOGISCHED_JOB_SCRIPT"',
+        ]
+    lines += [f"export {name}={quote(value)}" for name, value in launch.env.items()]
+    lines += [f"eval {quote(line)} || finish $?" for line in launch.setup]
+    return [*lines, _RENDEZVOUS] if launch.many_tasks else lines
+
+
+def _run(launch: Launch) -> str:
+    container = launch.container
+    command = join(launch.argv)
+    if launch.kind == "script":
+        command = f'"$LOGISCHED_JOB_SCRIPT" {command}'
+    mounts = [] if container is None else [launch.folder, launch.workdir, *container.mounts]
+    bound = quote(",".join(filter(None, mounts)))
+    if container and container.runtime == "apptainer":
+        gpus = "--nv " * launch.gpus
+        command = f"apptainer exec {gpus}--bind {bound} -- {quote(container.image)} {command}"
+
+    starts_own_tasks = launch.kind == "script" or launch.argv[0] in ("srun", "mpirun", "mpiexec")
+    step = ["--ntasks=1 --nodes=1"] if starts_own_tasks else []
+    if launch.many_tasks and not starts_own_tasks:
+        command = f"bash -c {quote(_RANKS)} bash {command}"
+        step += [f"--het-group=0-{launch.components}"] if launch.components else []
+        if not launch.slurm:
+            return _AS_LOCAL_TASKS.format(command=command)
+    if container and container.runtime == "pyxis":
+        step += [f"--container-image={quote(container.image)}", f"--container-mounts={bound}"]
+        step += [f"--container-workdir={quote(launch.workdir)}"] if launch.workdir else []
+    elif launch.kind == "script":
+        return _AS_THE_BATCH_SCRIPT.format(command=command)
+    elif starts_own_tasks or not launch.slurm or not (launch.many_tasks or launch.signalled):
+        return f"(exec -- {command})"  # a program, never one of this shell's words
+    # --overlap lets the work start steps of its own; before 23.11 srun did not inherit the CPUs.
+    srun = "SLURM_OVERLAP=1 SRUN_CPUS_PER_TASK=${SLURM_CPUS_PER_TASK:-1} srun --quiet"
+    return f"{srun} {' '.join(['--export=ALL', '--kill-on-bad-exit=1', *step])} -- {command}"

@@ -1,0 +1,69 @@
+"""The few columns of squeue and sacct that watching one's own jobs needs."""
+
+from logisched.model.records import JobRecord
+from logisched.model.states import State
+from logisched.slurm.ids import on_cluster
+
+_CELL, _ROW = "\x1f", "\x1e"  # ASCII's own separators, so that a name may hold "|" or a newline
+_SQUEUE = (
+    "JobArrayID", "State", "exit_code", "DerivedEC", "SubmitTime", "StartTime", "EndTime",
+    "Partition", "NodeList", "Reason", "RestartCnt", "Name", "Comment",
+)  # fmt: skip
+_SACCT = (
+    "JobID", "State", "ExitCode", "DerivedExitCode", "Submit", "Start", "End",
+    "Partition", "NodeList", "Reason",
+)  # fmt: skip
+
+SQUEUE = [
+    *("squeue", "--all", "--noheader", "--states=all"),
+    "--Format=" + ",".join(f"{name}:{_CELL}" for name in _SQUEUE) + _ROW,
+]
+SACCT = [
+    *("sacct", "--allocations", "--duplicates", "--noheader", "--parsable"),
+    *(f"--delimiter={_CELL}", "--format=" + ",".join(_SACCT)),
+]
+
+
+def parse_squeue(text: str, cluster: str = "") -> list[JobRecord]:
+    """The reply to `SQUEUE`."""
+    rows = (row.split(_CELL) for row in text.split(_ROW))
+    return [_record(cells, cluster) for cells in rows if len(cells) > len(_SQUEUE)]
+
+
+def parse_sacct(text: str, cluster: str = "") -> list[JobRecord]:
+    """The reply to `SACCT`."""
+    rows = (row.split(_CELL) for row in text.split("\n"))
+    return [
+        _record([*cells[:-1], "", "", ""], cluster) for cells in rows if len(cells) > len(_SACCT)
+    ]
+
+
+def _record(cells: list[str], cluster: str) -> JobRecord:
+    job_id, word, code, step_code, submit, start, end, partition, nodes, reason = cells[:10]
+    restarts, name, comment = cells[10:13]
+    state = State(word)
+    ran = state != State.PENDING and nodes not in ("", "None assigned")
+    return JobRecord(
+        id=on_cluster(job_id.rpartition("\n")[2], cluster),  # a banner may precede the first row
+        state=state,
+        name=name,
+        comment="" if comment == "(null)" else comment,
+        partition=partition,
+        node_list=nodes if ran else "",
+        reason=reason,
+        submit=_number(submit),
+        start=_number(start) if ran else None,
+        end=_number(end) if state.final else None,
+        exit_code=_exit_code(code) if state.final else None,
+        step_exit_code=_exit_code(step_code),
+        restarts=_number(restarts) or 0,
+    )
+
+
+def _number(text: str) -> int | None:
+    return int(text) if text.isdecimal() else None
+
+
+def _exit_code(text: str) -> int | None:
+    code, _, signal = text.partition(":")
+    return 128 + number if (number := _number(signal)) else _number(code)
