@@ -3,6 +3,7 @@
 from logisched.model.errors import extra
 
 with extra("dispatch"):
+    from logisched_workloads.dispatch.clock import read_clock, show_clock
     from logisched_workloads.dispatch.csv_files import read_csv
     from logisched_workloads.dispatch.plan import Plan, Route, Visit
     from logisched_workloads.dispatch.problem import Place, Problem, Stop, Vehicle, example
@@ -21,6 +22,8 @@ __all__ = [
     "Visit",
     "example",
     "optimize",
+    "read_clock",
     "read_csv",
     "read_vrplib",
+    "show_clock",
 ]

@@ -74,7 +74,9 @@ def _vehicles(table: Table, geometry: Geometry) -> list[Vehicle]:
 def _places(table: Table, geometry: Geometry) -> list[Place]:
     x, y = ("lon", "lat") if geometry == "globe" else ("x", "y")
     if x not in table or y not in table:
-        raise InputError(f"{table.path} needs columns lat and lon, or x and y, alike in both files.")
+        raise InputError(
+            f"{table.path} needs columns lat and lon, or x and y, alike in both files."
+        )
     return [Place(*point) for point in zip(table.numbers(x), table.numbers(y), strict=True)]
 
 

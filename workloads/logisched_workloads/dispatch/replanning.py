@@ -15,6 +15,7 @@ HANDOVER_SECONDS = 8
 """Kept back from the deadline, for the result to reach its caller."""
 
 MAX_SEEDS = 64
+_USEFUL_SEEDS = 8  # beyond this, the searches would wait for each other on the GIL
 
 
 def optimize(
@@ -38,7 +39,9 @@ def optimize(
 
     situation = assess(problem, progress)
     search = Search(problem, situation.starts, situation.stops)
-    tours = search.run(seeds or job.cpus, lambda: time.time() >= until or job.should_stop())
+    tours = search.run(
+        seeds or min(job.cpus, _USEFUL_SEEDS), lambda: time.time() >= until or job.should_stop()
+    )
     routes = [
         _schedule(problem, start, tour)
         for start, tour in zip(situation.starts, tours, strict=True)

@@ -20,7 +20,7 @@ _PATIENCE_PER_STOP = 250  # iterations without a better plan, after which a sear
 
 
 class _Scale:
-    """PyVRP counts in integers. Needs round up and allowances down, so a plan really is feasible."""
+    """PyVRP counts in integers. Needs round up and allowances down, so plans stay feasible."""
 
     def __init__(self, amounts: Iterable[float | None], top: float) -> None:
         largest = max(filter(None, amounts), default=1)
@@ -34,10 +34,7 @@ class _Scale:
 
 
 class Search:
-    """Shares stops out among vehicles. Every stop is optional, with a prize that beats any detour.
-
-    So a feasible plan always exists, and a stop is left out only when it does not fit.
-    """
+    """Shares stops out among vehicles: as many as fit, over the shortest distance."""
 
     def __init__(self, problem: Problem, starts: Sequence[Start], stops: Sequence[Stop]) -> None:
         self._starts, self._stops = starts, stops
@@ -104,7 +101,7 @@ class Search:
         costs = length.up(distances)
         self._prize = 10 * max(int(costs.max()), 1)
         self._cost_of_time = length.factor / (problem.minutes_per_distance * time.factor)
-        demands = [int(load.up(min(s.demand, 2 * self._most_room + 1))) for s in stops]
+        demands = [int(load.up(min(stop.demand, 2e7 / load.factor))) for stop in stops]
         self._cost_of_load = costs.mean() / max(np.mean(demands), 1)
 
         clients = [
@@ -114,8 +111,6 @@ class Search:
                 service_duration=time.up(stop.service),
                 tw_early=min(time.up(stop.earliest), time.down(stop.latest)),
                 tw_late=time.down(stop.latest),
-                prize=self._prize,
-                required=False,
             )
             for index, (stop, demand) in enumerate(zip(stops, demands, strict=True))
         ]
@@ -142,13 +137,7 @@ class Search:
     def _search(
         self, data: pyvrp.ProblemData, seed: int, must_end: Callable[[], bool]
     ) -> pyvrp.Solution:
-        rng = pyvrp.RandomNumberGenerator(seed=seed)
-        nearby = NeighbourhoodParams(weight_wait_time=0.2 * self._cost_of_time, num_neighbours=20)
-        improve = LocalSearch(data, rng, compute_neighbours(data, nearby))
-        for operator in OPERATORS:
-            if operator.supports(data):
-                improve.add_operator(operator(data))
-        # pyvrp.solve starts with penalties so high that they take most of a minute to come down.
+        # pyvrp.solve starts with penalties so high that they take 40,000 iterations to come down.
         penalties = pyvrp.PenaltyManager(
             ([self._cost_of_load], 10 * self._cost_of_time, 0),
             pyvrp.PenaltyParams(
@@ -158,11 +147,33 @@ class Search:
                 max_penalty=2 * self._prize,
             ),
         )
-        first = improve(self._current(data), penalties.max_cost_evaluator(), exhaustive=True)
-        first = pyvrp.Solution(data, [route for route in first.routes() if route.is_feasible()])
+        strict = penalties.max_cost_evaluator()
+        improve = self._local_search(data, seed)
+        first = improve(self._current(data), strict, exhaustive=True)
+        if not first.is_feasible():
+            # Not every stop fits. Deciding which to serve makes the search three times slower.
+            data = data.replace(clients=[self._optional(client) for client in data.clients()])
+            improve = self._local_search(data, seed)
+            first = improve(self._current(data), strict, exhaustive=True)
+            first = pyvrp.Solution(data, [route for route in first.routes() if route.is_feasible()])
         stalled = NoImprovement(_PATIENCE_PER_STOP * len(self._stops))
         search = pyvrp.IteratedLocalSearch(data, penalties, improve, first)
         return search.run(lambda cost: stalled(cost) or must_end(), collect_stats=False).best
+
+    def _local_search(self, data: pyvrp.ProblemData, seed: int) -> LocalSearch:
+        nearby = NeighbourhoodParams(weight_wait_time=0.2 * self._cost_of_time, num_neighbours=20)
+        rng = pyvrp.RandomNumberGenerator(seed=seed)
+        search = LocalSearch(data, rng, compute_neighbours(data, nearby))
+        for operator in OPERATORS:
+            if operator.supports(data):
+                search.add_operator(operator(data))
+        return search
+
+    def _optional(self, client: pyvrp.Client) -> pyvrp.Client:
+        """The stop with a prize that beats any detour, so only a lack of room leaves it out."""
+        same = ("location", "delivery", "service_duration", "tw_early", "tw_late")
+        fields = {name: getattr(client, name) for name in same}
+        return pyvrp.Client(**fields, prize=self._prize, required=False)
 
     def _current(self, data: pyvrp.ProblemData) -> pyvrp.Solution:
         """What is left of the current plan."""

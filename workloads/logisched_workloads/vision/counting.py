@@ -1,0 +1,133 @@
+"""Share images out over a job array, and gather what each shows."""
+
+import math
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path
+
+import logisched
+from logisched import Client, JobClass, Vision
+from logisched.model.errors import InputError, MapError, extra
+
+DEFAULT_MODEL = "facebook/detr-resnet-50"
+DEFAULT_THRESHOLD = 0.8
+MAX_IMAGES = 1_000_000
+SHARD_SIZE = 100
+"""Enough images to be worth loading the model for, and few enough for the class's time limit."""
+
+PEOPLE = frozenset({"person", "pedestrian", "worker"})
+VEHICLES = frozenset(
+    {
+        "bicycle",
+        "bus",
+        "car",
+        "forklift",
+        "motorbike",
+        "motorcycle",
+        "trailer",
+        "train",
+        "truck",
+        "van",
+    }
+)
+
+# With formats that cannot be read, so that such a photo is reported rather than passed over.
+_SUFFIXES = {".jpg", ".jpeg", ".png", ".webp", ".bmp", ".tif", ".tiff", ".gif", ".heic", ".avif"}
+
+
+@dataclass(frozen=True)
+class Count:
+    """What one image shows. If it could not be counted, `error` says why and counts are None."""
+
+    image: Path
+    people: int | None = None
+    vehicles: int | None = None
+    objects: dict[str, int] = field(default_factory=dict)
+    """Everything found, by the model's labels."""
+    device: str | None = None
+    error: str | None = None
+
+
+def count_image(image: Path, model: Path, threshold: float = DEFAULT_THRESHOLD) -> Count:
+    """Count one image in this process, with the model in this folder."""
+    from logisched_workloads.vision.detector import load_detector  # torch is slow to import
+    from logisched_workloads.vision.images import open_image
+
+    try:
+        picture = open_image(image)
+    except InputError as error:
+        return Count(image, error=str(error))
+    detector = load_detector(model, logisched.current().cpus)
+    found = detector.detect(picture, threshold)
+    people, vehicles = (sum(found[label] for label in kind) for kind in (PEOPLE, VEHICLES))
+    return Count(image, people, vehicles, dict(found), detector.device)
+
+
+def count_images(
+    client: Client,
+    images: Iterable[Path | str],
+    job_class: JobClass | None = None,
+    *,
+    model: Path | str = DEFAULT_MODEL,
+    threshold: float = DEFAULT_THRESHOLD,
+    shards: int | None = None,
+) -> list[Count]:
+    """Count images, or folders of them, on the cluster. `model` is a folder or a hub's name."""
+    if not 0 < threshold < 1:
+        raise InputError(f"The threshold must be between 0 and 1, not {threshold}.")
+    if shards is not None and shards < 1:
+        raise InputError(f"The number of shards must be 1 or more, not {shards}.")
+    paths = find_images(images)
+    count = partial(count_image, model=_fetch(model, Path(client.folder)), threshold=threshold)
+    pack = math.ceil(len(paths) / shards) if shards else SHARD_SIZE
+    try:
+        return list(client.map(job_class or Vision(), count, paths, pack=pack))
+    except MapError as failure:  # a shard that dies costs only the images that it had left
+        counted = failure.results
+        if all(result.error for result in counted.values()):
+            raise next(iter(failure.errors.values()), failure) from None
+        return [
+            counted.get(position) or Count(path, error=str(failure.errors.get(position, failure)))
+            for position, path in enumerate(paths)
+        ]
+
+
+def find_images(places: Iterable[Path | str]) -> list[Path]:
+    """The files named, and the images in and below the folders named, as absolute paths."""
+    places = list(map(Path, [places] if isinstance(places, str | Path) else places))
+    found: dict[Path, None] = {}
+    for place in places:
+        for path in _images_below(Path(place)) if Path(place).is_dir() else [Path(place)]:
+            found[path.absolute()] = None
+        if len(found) > MAX_IMAGES:
+            raise InputError(f"There are more images than the limit of {MAX_IMAGES:,}.")
+    if not any(path.exists() for path in found):
+        raise InputError(
+            f"Found no images in {', '.join(map(str, places[:5])) or 'an empty list'}."
+        )
+    return list(found)
+
+
+def _images_below(folder: Path) -> Iterator[Path]:
+    for path in sorted(folder.rglob("[!.]*")):
+        if path.suffix.lower() in _SUFFIXES and not path.is_dir():
+            yield path
+
+
+def _fetch(model: Path | str, shared: Path) -> Path:
+    """The model's folder. A hub's model is fetched here, once: compute nodes are often offline."""
+    if Path(model).is_dir():
+        if not (Path(model) / "config.json").exists():
+            raise InputError(f"{model} is not a model's folder: it has no config.json.")
+        return Path(model).absolute()
+    with extra("vision"):
+        from huggingface_hub import snapshot_download
+    try:
+        wanted = ["*.json", "*.safetensors"]  # weights in a pickle could run code
+        return Path(
+            snapshot_download(str(model), cache_dir=shared / "models", allow_patterns=wanted)
+        )
+    except (OSError, ValueError) as error:
+        cause = str(error).strip().splitlines()[0]
+        raise InputError(f"{model} is no folder, and the hub did not supply it: {cause}") from None
