@@ -6,4 +6,4 @@ rule_files:
 scrape_configs:
   - job_name: logisched
     static_configs:
-      - targets: ["127.0.0.1:9717"]
+      - targets: ["127.0.0.1:EXPORTER_PORT"]

@@ -63,7 +63,7 @@ def stop_idle_engine() -> None:
     """Stop the private engine, unless it holds a container or is about to."""
     with suppress(BlockingIOError), locked("engine-in-use", fcntl.LOCK_EX | fcntl.LOCK_NB):
         engine = _private_engine()
-        if engine is None or engine.api.containers(all=True):
+        if engine is None or engine.api.containers():
             return
         engine.networks.prune()  # Its bridges would otherwise stay on the host.
         engine.close()

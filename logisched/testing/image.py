@@ -12,13 +12,13 @@ from pathlib import Path
 from logisched.model.errors import extra
 from logisched.testing.engine import debian_tools, is_private, locked
 from logisched.testing.errors import MiniClusterError
+from logisched.testing.setup import DEBIAN_SUITES
 
 with extra("cluster"):
     import docker
 
 Progress = Callable[[str], object]
 
-DEBIAN_SUITES = {"24.11": "trixie", "22.05": "bookworm"}
 IMAGE_FILES = ("Dockerfile", "minicluster", "mariadb.cnf", "slurmdbd.conf")
 
 _PACKAGE = Path(__file__).resolve().parents[1]

@@ -1,7 +1,5 @@
 """A real Slurm site in one container, for trying things out and for tests."""
 
-import hashlib
-import json
 import logging
 import os
 import re
@@ -185,14 +183,16 @@ class MiniCluster:
 
     def _check_setup(self) -> None:
         running = self._inspect()["Config"]["Labels"].get(SETUP_LABEL)
-        if self._setup is not None and running != _fingerprint(self._setup):
+        if self._setup is not None and running != self._setup.fingerprint():
             raise MiniClusterError(
                 f"the cluster {self.name} is running with other settings: "
                 "take it down first, or choose another name"
             )
 
     def _create(self, setup: Setup) -> None:
-        files = setup.files(self.name, sharing.user_id()) | _login_files()
+        from logisched.testing.configuration import configuration_files  # Slow, and `exec` is not.
+
+        files = configuration_files(setup, self.name, sharing.user_id()) | _login_files()
         ports = [port for name, port in PORTS.items() if setup.monitoring or name != "prometheus"]
         with engine.engine_in_use() as client:
             tag = setup.image or image.cluster_image(client, setup.release, self._progress)
@@ -210,7 +210,7 @@ class MiniCluster:
                     auto_remove=self._temporary,
                     name=self._container_name,
                     hostname="login",
-                    labels={SETUP_LABEL: _fingerprint(setup)},
+                    labels={SETUP_LABEL: setup.fingerprint()},
                     network=NETWORK,
                     ports={f"{port}/tcp": ("127.0.0.1", 0) for port in ports},
                     mounts=[
@@ -288,11 +288,6 @@ class MiniCluster:
 
 def _arguments(command: Command) -> list[str]:
     return ["bash", "-c", command] if isinstance(command, str) else [str(each) for each in command]
-
-
-def _fingerprint(setup: Setup) -> str:
-    choices = json.dumps({**vars(setup), "config": setup.config_text}, sort_keys=True)
-    return hashlib.sha256(choices.encode()).hexdigest()
 
 
 def _login_environment() -> dict[str, str]:

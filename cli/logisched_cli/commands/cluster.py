@@ -41,7 +41,7 @@ def up(
         release=release,
         accounting=accounting,
         monitoring=monitoring,
-        config=config,
+        config=config or "",
         slurm_conf="\n".join(slurm_conf or ()),
     )
     with progress(f"Starting the cluster {name}") as update:
