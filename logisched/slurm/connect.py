@@ -1,9 +1,9 @@
 """From a cluster's settings to a backend and its files."""
 
-from typing import NamedTuple
+from typing import NamedTuple, get_args
 
-from logisched.model.connection import Connection
-from logisched.model.errors import Unsupported
+from logisched.model.connection import BackendName, Connection
+from logisched.model.errors import ConfigError
 from logisched.slurm.backend import Backend
 from logisched.slurm.files import Files, LocalFiles
 from logisched.slurm.shell import LocalShell, Shell
@@ -31,5 +31,44 @@ def connect(connection: Connection) -> Access:
             from logisched.slurm.local import LocalBackend
 
             return Access(LocalBackend(connection.folder), LocalFiles())
-        case other:
-            raise Unsupported(f"The {other} backend is not available")
+        case "pyslurm":
+            from logisched.slurm.pyslurm.backend import PyslurmBackend
+
+            return Access(PyslurmBackend(), LocalFiles(), LocalShell())
+        case "ssh":
+            return _over_ssh(connection)
+        case "rest":
+            return _over_rest(connection)
+    raise ConfigError(
+        f"{connection.backend!r} is no backend: choose one of {', '.join(get_args(BackendName))}"
+    )
+
+
+def _over_ssh(connection: Connection) -> Access:
+    from logisched.slurm.commands import CommandBackend
+    from logisched.slurm.ssh.files import SshFiles
+    from logisched.slurm.ssh.session import Session
+    from logisched.slurm.ssh.shell import SshShell
+
+    if connection.ssh is None:
+        raise ConfigError('SSH needs a host in the config: host = "login" under [cluster.ssh]')
+    session = Session(connection.ssh)
+    shell = SshShell(session)
+    return Access(CommandBackend(shell), SshFiles(session), shell, on_cluster=False)
+
+
+def _over_rest(connection: Connection) -> Access:
+    from logisched.slurm.rest.backend import RestBackend
+
+    if connection.rest is None:
+        raise ConfigError(
+            'REST needs a URL in the config: url = "https://..." under [cluster.rest]'
+        )
+    backend = RestBackend(connection.rest)
+    match connection.rest.files:
+        case "shared":
+            return Access(backend, LocalFiles(), on_cluster=connection.python is None)
+        case "ssh":
+            return Access(backend, _over_ssh(connection).files, on_cluster=False)
+        case "none":
+            return Access(backend, LocalFiles(), shares_files=False, on_cluster=False)

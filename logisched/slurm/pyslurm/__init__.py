@@ -1,0 +1,1 @@
+"""Slurm through pyslurm, which calls libslurm in this process."""

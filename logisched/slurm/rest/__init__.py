@@ -1,0 +1,1 @@
+"""Slurm through slurmrestd, with no Slurm programs on this machine."""

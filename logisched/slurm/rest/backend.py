@@ -1,0 +1,232 @@
+"""The backend that speaks to slurmrestd."""
+
+import math
+import random
+import time
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Mapping
+from contextlib import suppress
+from pathlib import Path
+
+from logisched.model.cluster import ClusterFacts, Node, Topology
+from logisched.model.connection import RestSettings
+from logisched.model.errors import InputError, QueueFull, Refused, Unavailable, Unsupported
+from logisched.model.records import JobRecord
+from logisched.model.request import Request
+from logisched.model.states import State
+from logisched.model.tag import Tag
+from logisched.slurm.commands import _GONE as MOVED_ON
+from logisched.slurm.description import Description, describe, job_environment
+from logisched.slurm.ids import JobId
+from logisched.slurm.options import dependency_text
+from logisched.slurm.rest import replies
+from logisched.slurm.rest.api import Api, Query
+from logisched.slurm.shell import failure
+
+_IDS_PER_URL = 400  # under the 8 KiB that proxies commonly allow
+_IDS_PER_BODY = 10_000
+_DETAILED_JOBS, _DETAILED_TASKS = 8, 100  # each job's details cost a call
+_SEARCHED_JOBS = 200  # one by one; beyond that, listing the whole queue is kinder
+_CLOCK_SKEW = 60
+_SINCE_VERSION = {"segment_size": 41, "SPREAD_SEGMENTS": 44, "CONSOLIDATE_SEGMENTS": 44}
+_LOGIN_ENVIRONMENT = {"SLURM_GET_USER_ENV": "1"}  # slurmd then logs in as the user to read it
+_FILTERED_OUT = 2172  # not pending any more
+
+
+class RestBackend:
+    """Slurm over HTTP."""
+
+    def __init__(self, settings: RestSettings) -> None:
+        self._settings = settings
+        self._api = Api(settings)
+
+    def submit(self, request: Request) -> str:
+        jobs = [self._describe(part, request) for part in (request, *request.components)]
+        jobs[0]["script"] = request.script
+        body = {"jobs": jobs} if request.components else {"job": jobs[0]}
+        try:
+            return str(self._api.call("POST", "slurm/job/submit", body)["job_id"])
+        except Refused as error:
+            # slurmrestd does not say which limit. Only the one on queued jobs can pass with time.
+            if "job submit limit" in str(error) and self._has_queued_jobs():
+                raise QueueFull(str(error)) from None
+            raise
+
+    def jobs(self, ids: Collection[str]) -> list[JobRecord]:
+        states = self._states(_local(ids))
+        small = [job_id for job_id, rows in states.items() if len(rows) <= _DETAILED_TASKS]
+        random.shuffle(small)  # so that every pending job's reason is seen in time
+        small.sort(key=lambda job_id: min(map(_need_for_detail, states[job_id])))
+        for job_id in small[:_DETAILED_JOBS]:
+            states[job_id] = _with_details(states[job_id], self._job(job_id))
+        records = [record for rows in states.values() for record in rows]
+        if unexplained := [one.id for one in records if _failed(one) and one.submit is None]:
+            with suppress(Unavailable):  # the states stand without it
+                known = {(one.id, one.state): one for one in self.history(unexplained, 0)}
+                return [known.get((record.id, record.state), record) for record in records]
+        return records
+
+    def history(self, ids: Collection[str], since: float) -> list[JobRecord]:
+        return [
+            record
+            for chunk in _chunks(_local(ids), _IDS_PER_URL)
+            for record in self._accounted(step=chunk, skip_steps="true")
+            if (record.submit or math.inf) >= since
+        ]
+
+    def find(self, token: str, since: float) -> list[str]:
+        user = self._api.user
+        tagged = (
+            JobId.parse(job.id).plain
+            for job in self._submitted_since(since - _CLOCK_SKEW)
+            if job.user == user and (tag := Tag.parse(job.comment)) and tag.token == token
+        )
+        return sorted(set(tagged), key=int)
+
+    def cancel(self, ids: Collection[str], *, only_pending: bool = False) -> None:
+        only = {"job_state": ["PENDING"]} if only_pending else {}
+        for chunk in _chunks(_local(ids), _IDS_PER_BODY):
+            body = {"jobs": chunk, "signal": "KILL", **only}
+            for status in self._api.call("DELETE", "slurm/jobs/", body).get("status") or ():
+                code, message = status["error"]["code"], status["error"]["message"]
+                if code not in (0, _FILTERED_OUT) and not MOVED_ON.search(message):
+                    raise failure(f"Job {status['step_id']}: {message}")
+
+    def release(self, job_id: str) -> None:
+        self._update(job_id, {"hold": False, "begin_time": int(time.time())})
+
+    def defer(self, job_id: str, begin: float) -> None:
+        self._update(job_id, {"begin_time": round(begin)})
+
+    def depend(self, job_id: str, dependencies: Mapping[str, tuple[str, ...]]) -> None:
+        self._update(job_id, {"dependency": dependency_text(dependencies)})
+
+    def facts(self) -> ClusterFacts:
+        partitions = self._api.call("GET", "slurm/partitions/")
+        qos = self._api.call("GET", "slurmdb/qos/") if self._api.has_accounting else {}
+        return ClusterFacts(
+            release=replies.parse_release(partitions),
+            partitions=replies.parse_partitions(partitions),
+            qos=replies.parse_qos(qos),
+            max_array_size=self._settings.max_array_size,
+        )
+
+    def nodes(self) -> list[Node]:
+        return replies.parse_nodes(self._api.call("GET", "slurm/nodes/"))
+
+    def topology(self) -> Topology:
+        from logisched.slurm.topology import read_topology
+
+        if (source := self._settings.topology) is None:
+            raise Unsupported(
+                "slurmrestd does not tell which nodes share a block. In the rest settings, set "
+                'topology to a copy of the site\'s topology.conf, or to "none" if it has no blocks.'
+            )
+        return Topology() if source == "none" else read_topology(Path(source).expanduser())
+
+    def queue(self, *, ended: bool = False) -> list[JobRecord]:
+        everything = replies.parse_jobs(self._api.call("GET", "slurm/jobs/"))
+        return [job for job in everything if ended or not job.state.final]
+
+    def accounting(self, since: float, until: float) -> list[JobRecord]:
+        return self._accounted(start_time=max(1, int(since)), end_time=math.ceil(until))
+
+    def close(self) -> None:
+        self._api.close()
+
+    def _describe(self, part: Request, whole: Request) -> Description:
+        version = self._api.version
+        number = int(version.rpartition(".")[2])
+        job = describe(
+            part, f"slurmrestd {version}", lambda name: number >= _SINCE_VERSION.get(name, 0)
+        )
+        if not job.setdefault("current_working_directory", whole.workdir):
+            raise InputError("slurmrestd needs a working directory: set the class's workdir")
+        variables = job_environment(whole.environment or _LOGIN_ENVIRONMENT, job)
+        return job | {"environment": [f"{name}={value}" for name, value in variables.items()]}
+
+    def _job(self, job_id: str) -> list[JobRecord]:
+        return replies.parse_jobs(self._api.call("GET", f"slurm/job/{job_id}"))
+
+    def _state_rows(self, ids: list[str] | None) -> list[JobRecord]:
+        reply = self._api.call("GET", "slurm/jobs/state/", job_id=ids)
+        return replies.parse_states(reply)
+
+    def _states(self, ids: list[str]) -> dict[str, list[JobRecord]]:
+        """Each job's rows, from the one call that stays cheap on a long queue."""
+        wanted, states = set(ids), defaultdict(list)
+        rows = self._state_rows(ids if len(ids) <= _IDS_PER_URL else None) if ids else []
+        for row in rows:
+            states[JobId.parse(row.id).number].append(row)
+        # A task that has started goes by an id of its own: `14_1` for `9_1`. Only a question about
+        # one array alone shows whose it is.
+        if any(rows[0].id != number and number not in wanted for number, rows in states.items()):
+            for array in [number for number in wanted & set(states) if "_" in states[number][0].id]:
+                states[array] = [
+                    row._replace(id=f"{array}_{row.id.partition('_')[2]}")
+                    for row in (rows if len(ids) == 1 else self._state_rows([array]))
+                ]
+        return {number: states[number] for number in wanted & set(states)}
+
+    def _submitted_since(self, since: float) -> Iterable[JobRecord]:
+        """The newest jobs first, until one is older."""
+        numbers = {int(JobId.parse(row.id).number) for row in self._state_rows(None)}
+        for count, number in enumerate(sorted(numbers, reverse=True)):
+            if count == _SEARCHED_JOBS:
+                yield from replies.parse_jobs(self._api.call("GET", "slurm/jobs/"))
+                return
+            for job in self._job(str(number)):
+                if (
+                    job.id.isdecimal() and (job.submit or math.inf) < since
+                ):  # tasks are numbered late
+                    return
+                yield job
+
+    def _accounted(self, **query: Query) -> list[JobRecord]:
+        if not self._api.has_accounting:
+            return []
+        whole = {"show_duplicates": "true", "disable_truncate_usage_time": "true"}
+        return replies.parse_accounting(
+            self._api.call("GET", "slurmdb/jobs/", None, **whole, **query)
+        )
+
+    def _has_queued_jobs(self) -> bool:
+        user = self._api.user
+        return any(not job.state.final and job.user == user for job in self._submitted_since(0))
+
+    def _update(self, job_id: str, changes: Description) -> None:
+        try:
+            self._api.call("POST", f"slurm/job/{_local([job_id])[0]}", changes)
+        except Refused as error:
+            if not MOVED_ON.search(str(error)):
+                raise
+
+
+def _local(ids: Collection[str]) -> list[str]:
+    """Checked, since they become part of a URL."""
+    for job_id in ids:
+        if JobId.parse(job_id).cluster:
+            raise Unsupported(f"slurmrestd serves one cluster, and {job_id} is on another")
+    return list(ids)
+
+
+def _chunks(ids: list[str], size: int) -> list[list[str]]:
+    return [ids[start : start + size] for start in range(0, len(ids), size)]
+
+
+def _failed(record: JobRecord) -> bool:
+    return record.state.final and record.state not in (State.COMPLETED, State.CANCELLED)
+
+
+def _need_for_detail(record: JobRecord) -> int:
+    return 0 if _failed(record) else 1 if record.state == State.PENDING else 2
+
+
+def _with_details(rows: list[JobRecord], details: list[JobRecord]) -> list[JobRecord]:
+    """The details name an array's waiting tasks in one expression, which Slurm may cut short."""
+    by_id = {detail.id: detail for detail in details}
+    waiting = next((detail for detail in details if "[" in detail.id), None)
+    return [
+        by_id.get(row.id) or (waiting._replace(id=row.id, count=1) if waiting else row)
+        for row in rows
+    ]
