@@ -36,7 +36,7 @@ def plan_reservations(layout: Layout, setup: Setup, now: datetime) -> Plan:
         create = commands.put_reservation(new, None)
         if (old := live.get(name)) is None:
             booking.append(Change("add", "reservation", name, _summary(one, zone), create))
-        elif detail := differences(replace(old, flags=old.flags - {"SPEC_NODES"}), new):
+        elif detail := differences(_comparable(old, now), new):
             if name in in_use:
                 update = commands.put_reservation(new, old)
                 updating.append(Change("change", "reservation", name, detail, update))
@@ -44,7 +44,7 @@ def plan_reservations(layout: Layout, setup: Setup, now: datetime) -> Plan:
                 delete = commands.delete_reservation(name)
                 freeing.append(Change("remove", "reservation", name, "to book it anew", delete))
                 booking.append(Change("add", "reservation", name, detail, create))
-    return Plan(freeing + updating + booking, warnings)
+    return Plan(freeing + updating + booking, warnings + _failed_nodes(wanted, setup))
 
 
 def _due(
@@ -76,6 +76,19 @@ def _due(
         if window.last_day < now.astimezone(zone).date():
             warnings.append(f"The last day of {name} was {window.last_day}. Give it new dates.")
     return due, warnings
+
+
+def _failed_nodes(wanted: list[Booking], setup: Setup) -> list[str]:
+    """Slurm finds no substitute for a node that was reserved by name."""
+    failed = {node.name for node in setup.nodes if not node.usable}
+    lost = {(one.rule, node) for one in wanted for node in one.reservation.nodes & failed}
+    return [f"{rule} reserves {node}, which is down or drained." for rule, node in sorted(lost)]
+
+
+def _comparable(live: Reservation, now: datetime) -> Reservation:
+    """Less the flag that Slurm adds, and begun if it has by our clock, which may be ahead."""
+    start = live.start if live.start and live.start > now else None
+    return replace(live, start=start, flags=live.flags - {"SPEC_NODES"})
 
 
 def _removal(old: Reservation, in_use: bool) -> Change:

@@ -5,9 +5,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 
-from logisched.model.cluster import Topology
+from logisched.model.cluster import Node, Topology
 from logisched.model.units import seconds
 from logisched.slurm.hostlist import expand
+from logisched.slurm.nodes import read_nodes
 from logisched.slurm.shell import Shell, output
 from logisched.slurm.topology import parse_topology
 
@@ -62,6 +63,7 @@ class Setup:
     associations: list[Association] = field(default_factory=list)
     reservations: dict[str, Reservation] = field(default_factory=dict)
     reservations_in_use: frozenset[str] = frozenset()
+    nodes: list[Node] = field(default_factory=list)
 
 
 def read_setup(shell: Shell) -> Setup:
@@ -78,6 +80,7 @@ def read_setup(shell: Shell) -> Setup:
         read_associations(shell, config["ClusterName"]) if accounting else [],
         reservations,
         read_reservations_in_use(shell) if reservations else frozenset(),
+        read_nodes(shell),
     )
 
 

@@ -44,8 +44,9 @@ def render(
     paths = policy.save(fragments, out)
     typer.echo("\n".join(map(str, paths)))
     say(
-        "Put these beside slurm.conf on every node, add `Include logisched.conf` to it in place of "
-        "the settings and partitions that it defines, and restart slurmctld and slurmd."
+        "Run `logisched policy apply` first, so that the tiers exist. Then put these beside "
+        "slurm.conf on every node, add `Include logisched.conf` to it in place of the settings and "
+        "partitions that it defines, and restart slurmctld and slurmd."
     )
 
 
