@@ -61,16 +61,18 @@ class FreeBlocks:
 
     def usable(self, segment: int) -> int:
         """The largest job that could start now with this segment."""
-        return sum(
-            (free - free % segment) * blocks.bit_count()
-            for free, blocks in enumerate(self._blocks_with[segment:], segment)
-            if blocks
-        )
+        usable = 0
+        for free in range(segment, len(self._blocks_with)):
+            if blocks := self._blocks_with[free]:
+                usable += (free - free % segment) * blocks.bit_count()
+        return usable
 
     def fits(self, nodes: int, segment: int | None) -> bool:
         """Whether such a job could start now."""
         if nodes > self.total:
             return False
+        if nodes == 1 or segment == 1:
+            return nodes % (segment or 1) == 0
         if segment is None:
             return self._place_compactly(nodes) is not None
         return nodes % segment == 0 and self.usable(segment) >= nodes

@@ -55,20 +55,25 @@ def check_placement(placement: str, topology: Topology, release: tuple[int, int]
         )
 
 
-def free_and_working(topology: Topology, nodes: Iterable[Node]) -> tuple[FreeBlocks, FreeBlocks]:
-    """Of these nodes, the ones in each block that a new job could have now, and some day."""
+def free_and_working(
+    topology: Topology, nodes: Iterable[Node], *, count_planned: bool = False
+) -> tuple[FreeBlocks, FreeBlocks]:
+    """Of these nodes, the ones in each block that a new job could have now, and some day.
+
+    Backfill keeps `planned` nodes for waiting jobs. They count only if no other job is waiting.
+    """
+    kept = ("reserved",) if count_planned else ("reserved", "planned")
     working = {node.name: node for node in nodes if node.usable}
-    free = {name for name, node in working.items() if node.free and not is_promised(node)}
+    free = {
+        name
+        for name, node in working.items()
+        if node.free and not any(word in node.state for word in kept)
+    }
     blocks = topology.blocks.values()
     return (
         FreeBlocks((len(free.intersection(block)) for block in blocks), topology.block_size),
         FreeBlocks((len(working.keys() & block) for block in blocks), topology.block_size),
     )
-
-
-def is_promised(node: Node) -> bool:
-    """Whether a node is kept for a reservation, or by backfill for a job that is ahead."""
-    return "planned" in node.state or "reserved" in node.state
 
 
 def preferred_segment(nodes: int, block_size: int, minimum: int = 1) -> int | None:

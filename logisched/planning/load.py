@@ -26,7 +26,6 @@ class LoadJob:
     time_limit: float | None = None
     """The default is the duration, rounded up to a minute."""
     team: str = ""
-    min_segment: int = 1
     checkpoint: float | None = None
     """How often it saves its work. Without this, an interrupted job starts over."""
 

@@ -1,0 +1,32 @@
+"""Replaying a load on a real cluster, with jobs that only sleep."""
+
+import time
+from collections.abc import Callable, Sequence
+from datetime import timedelta
+from typing import Any
+
+from logisched import Client, Job
+from logisched.planning.load import LoadJob
+
+
+def replay(
+    client: Client,
+    load: Sequence[LoadJob],
+    on_submit: Callable[[Job[Any]], None] = lambda _: None,
+    **settings: Any,
+) -> list[Job[Any]]:
+    """Submit each job at its time, counted from now, and return once the last is submitted.
+
+    `settings` are job-class fields for every job. A job's team is used as its account only if the
+    site's policy has that team.
+    """
+    began = time.monotonic()
+    jobs = []
+    for entry in sorted(load, key=lambda entry: entry.submit):
+        fields = {"gpus": entry.gpus, "cpus": entry.cpus, "time": timedelta(seconds=entry.limit)}
+        account = {"account": entry.team} if entry.team in client.site.policy.teams else {}
+        spec = client.site.job_class(entry.job_class, **{**fields, **account, **settings})
+        time.sleep(max(0, began + entry.submit - time.monotonic()))
+        jobs.append(client.submit(spec, ["sleep", f"{entry.duration:.2f}"]))
+        on_submit(jobs[-1])
+    return jobs
