@@ -3,9 +3,10 @@
 import csv
 import gzip
 import io
+import os
 import re
 import zlib
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from itertools import chain, islice
@@ -18,8 +19,9 @@ from logisched.model.errors import InputError
 T = TypeVar("T")
 
 MAX_BYTES = 100 * 2**20
+_BLOCK_BYTES = 16 * 2**20
 _HEADER_SEARCH_LINES = 50
-_SEPARATORS = (",", ";", "\t", "|")
+SEPARATORS = (",", ";", "\t", "|")
 
 
 def column_key(name: str) -> str:
@@ -27,19 +29,27 @@ def column_key(name: str) -> str:
     return re.sub(r"[\W_]+", "", name).casefold()
 
 
-def read_bytes(path: Path | str, max_bytes: int = MAX_BYTES) -> bytes:
-    """A file's content, unpacked if it is gzipped. Refuses more than `max_bytes`."""
+def read_blocks(path: Path | str, max_bytes: int) -> Iterator[bytes]:
+    """A file's content in blocks, unpacked if it is gzipped. Refuses more than `max_bytes`."""
+    too_large = InputError(f"{path} is larger than the limit of {max_bytes / 2**20:,.0f} MiB.")
     try:
         with Path(path).open("rb") as file:
-            packed = file.peek(2)[:2] == b"\x1f\x8b"
-            data = (gzip.GzipFile(fileobj=file) if packed else file).read(max_bytes + 1)
+            if os.fstat(file.fileno()).st_size > max_bytes:
+                raise too_large
+            if (magic := file.peek(4)).startswith(b"PK\x03\x04"):
+                raise InputError(f"{path} is a workbook or a zip archive. Save it as CSV (UTF-8).")
+            source = gzip.GzipFile(fileobj=file) if magic.startswith(b"\x1f\x8b") else file
+            while block := source.read(_BLOCK_BYTES):
+                if (max_bytes := max_bytes - len(block)) < 0:
+                    raise too_large
+                yield block
     except (OSError, EOFError, zlib.error) as error:
         raise InputError(f"Cannot read {path}: {getattr(error, 'strerror', 0) or error}") from None
-    if len(data) > max_bytes:
-        raise InputError(f"{path} is larger than the limit of {max_bytes / 2**20:,.0f} MiB.")
-    if data.startswith(b"PK\x03\x04"):
-        raise InputError(f"{path} is a workbook or a zip archive. Save it as CSV (UTF-8).")
-    return data
+
+
+def read_bytes(path: Path | str, max_bytes: int = MAX_BYTES) -> bytes:
+    """Like `read_blocks`, all at once."""
+    return b"".join(read_blocks(path, max_bytes))
 
 
 @dataclass(frozen=True)
@@ -53,7 +63,7 @@ class Header:
 
 
 def find_header(
-    lines: Sequence[str], known: Collection[str], separators: Sequence[str] = _SEPARATORS
+    lines: Sequence[str], known: Collection[str], separators: Sequence[str] = SEPARATORS
 ) -> Header | None:
     """The first line that names the most `known` column keys. Titles above it are passed over."""
     best, most = None, 0

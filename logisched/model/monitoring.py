@@ -15,11 +15,13 @@ class MonitorSettings(Settings):
 
     host: str = "127.0.0.1"
     port: int = Field(default=9717, ge=0, le=65535)
-    interval: Duration = timedelta(seconds=15)
-    window: Duration = timedelta(hours=24)
+    interval: Duration = Field(default=timedelta(seconds=15), ge=timedelta(seconds=1))
+    window: Duration = Field(default=timedelta(hours=24), ge=timedelta(seconds=1))
     retention: Duration = timedelta(days=90)
     long_wait: Duration = timedelta(minutes=15)
     """What the diagnosis calls a long wait, for classes without a service level."""
+    service_level_target: float = Field(default=0.95, gt=0, le=1)
+    """The share of results that must come in time, below which an alert fires."""
     history: Path | None = None
     """The SQLite file; by default under the user's state folder."""
     max_label_values: int = Field(default=50, ge=1)

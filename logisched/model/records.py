@@ -33,3 +33,7 @@ class JobRecord(NamedTuple):
     step_exit_code: int | None = None  # the worst of its steps
     restarts: int = 0
     count: int = 1  # how many array tasks a pending row stands for
+    # Measured use, where Slurm accounts for it
+    cpu_seconds: float | None = None
+    peak_memory_mib: float | None = None  # of its hungriest step, over all tasks
+    gpu_utilization: float | None = None  # in GPUs: 1.5 is one and a half GPUs kept busy

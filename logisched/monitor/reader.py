@@ -1,0 +1,187 @@
+"""Reads a cluster into its history and reports on it. A failed read is told, never papered over."""
+
+import time
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import TypeVar
+
+import polars as pl
+
+from logisched.model.cluster import Node, Topology
+from logisched.model.errors import LogischedError, Unsupported
+from logisched.model.records import JobRecord
+from logisched.model.site import Site
+from logisched.model.states import State
+from logisched.monitor.attempts import to_frame
+from logisched.monitor.history import History, Totals
+from logisched.monitor.report import Report, analyze
+from logisched.slurm.connect import Access
+from logisched.slurm.privacy import hides_jobs
+
+T = TypeVar("T")
+
+SOURCES = ("queue", "nodes", "accounting")
+_SETTLE = 600.0  # how late the controller may deliver a record, once slurmdbd is back
+_OVERLAP = 60.0
+_CHUNK = 6 * 3600.0  # of accounting in one call, so that catching up takes little memory
+
+
+@dataclass(frozen=True)
+class Reading:
+    """The outcome of one refresh."""
+
+    report: Report | None = None
+    """None if the queue could not be read."""
+    totals: Totals = field(default_factory=dict)
+    errors: dict[str, LogischedError] = field(default_factory=dict)
+    read_at: dict[str, float] = field(default_factory=dict)
+    """When each source last answered."""
+    skipped_rows: int = 0
+    seconds: float = 0.0
+
+
+class Monitor:
+    """Keeps up with one cluster. Each `refresh` reads its queue, nodes and accounting."""
+
+    def __init__(
+        self,
+        access: Access,
+        site: Site,
+        history: History | None = None,
+        *,
+        window: float | None = None,
+        max_groups: int | None = None,
+        clock: Callable[[], float] = time.time,
+    ) -> None:
+        self._backend, self._shell, self._site = access.backend, access.shell, site
+        self._history = history or History(site)
+        self._window = window or site.monitor.window.total_seconds()
+        self._retention = max(self._window, site.monitor.retention.total_seconds())
+        self._max_groups, self._clock = max_groups, clock
+        self._read_at: dict[str, float] = {}
+        self._topology, self._private = Topology(), False
+        self._topology_at = self._privacy_at = float("-inf")
+        self._accounting_up_since: float | None = None
+        self._swept_at = 0.0
+        self._skipped_rows = 0
+
+    def refresh(self) -> Reading:
+        """Read Slurm and compute the report."""
+        began, errors = time.monotonic(), dict[str, LogischedError]()
+
+        def read(source: str, call: Callable[[], T]) -> T | None:
+            try:
+                answer = call()
+            except LogischedError as error:
+                errors[source] = error
+                return None
+            self._read_at[source] = self._clock()
+            return answer
+
+        self._skipped_rows = 0
+        with ThreadPoolExecutor(2) as pool:
+            reading_nodes = pool.submit(read, "nodes", self._read_nodes)
+            reading_accounting = pool.submit(read, "accounting", self._catch_up)
+            queue = read("queue", self._read_queue)
+            nodes = reading_nodes.result() or []
+            reading_accounting.result()
+        if "accounting" in errors:
+            self._accounting_up_since = None
+        notes = [f"Slurm's {source} could not be read: {error}" for source, error in errors.items()]
+        report = None if queue is None else self._report(queue, nodes, notes)
+        return Reading(
+            report,
+            self._history.totals(),
+            errors,
+            dict(self._read_at),
+            self._skipped_rows,
+            time.monotonic() - began,
+        )
+
+    def report(self) -> Report:
+        """Refresh, and raise the error if there is nothing to report."""
+        reading = self.refresh()
+        if reading.report is None:
+            raise reading.errors["queue"]
+        return reading.report
+
+    def _report(self, queue: list[JobRecord], nodes: list[Node], notes: list[str]) -> Report:
+        now = self._clock()
+        self._history.record_queue(queue, now)
+        known = self._history.attempts(now - self._window)
+        pending = to_frame([record for record in queue if record.state is State.PENDING])
+        # Accounting may have been read a moment later, and know that one of these has run.
+        pending = pending.join(known, ["id", "submit"], "anti")
+        if self._skipped_rows:
+            notes.append(f"Rows of Slurm's output that could not be read: {self._skipped_rows}.")
+        return analyze(
+            pl.concat([known, pending]),
+            self._site,
+            since=now - self._window,
+            until=now,
+            nodes=nodes,
+            topology=self._topology,
+            sees_all_jobs=not (self._private if self._shell else self._seems_private(queue, nodes)),
+            max_groups=self._max_groups,
+            notes=notes,
+        )
+
+    def _read_queue(self) -> list[JobRecord]:
+        if self._clock() - self._privacy_at > _SETTLE:  # these seldom change
+            self._private = bool(self._shell and hides_jobs(self._shell))
+            self._privacy_at = self._clock()
+        return self._noting_skipped(self._backend.queue())
+
+    def _read_nodes(self) -> list[Node]:
+        if self._clock() - self._topology_at > _SETTLE:
+            with suppress(Unsupported):  # then there are no figures on fragmentation
+                self._topology = self._backend.topology()
+            self._topology_at = self._clock()
+        return self._backend.nodes()
+
+    def _seems_private(self, queue: list[JobRecord], nodes: list[Node]) -> bool:
+        """Where the config cannot be read: the nodes are busier than the visible jobs explain."""
+        allocated, recent = sum(node.cpus_allocated for node in nodes), self._clock() - _OVERLAP
+
+        def hidden(jobs: list[JobRecord]) -> bool:
+            ran = (job for job in jobs if job.start and (job.end or recent) >= recent)
+            one_user = len({job.user for job in jobs}) <= 1
+            return one_user and sum(job.cpus or 0 for job in ran) < allocated
+
+        # A job may have started between the two reads, so ask once more.
+        with suppress(LogischedError):
+            self._private = self._private or (
+                hidden(queue) and hidden(self._backend.queue())
+            )
+        return self._private
+
+    def _catch_up(self) -> None:
+        """Read accounting from where it was left.
+
+        After an outage the controller delivers old records late. So the unsettled span is swept
+        again, at growing intervals, until accounting has answered for `_SETTLE` without a break.
+        """
+        now, history = self._clock(), self._history
+        read = history.mark("read") or now - self._window
+        settled = history.mark("settled") or now - _SETTLE
+        up_since = self._accounting_up_since or now
+        sweep = now - self._swept_at >= min(self._swept_at - up_since, _SETTLE)
+        since = max(min(read, settled) if sweep else read, now - self._retention) - _OVERLAP
+        while since < now:
+            until = min(since + _CHUNK, now)
+            records = self._noting_skipped(self._backend.accounting(since, until + 1))
+            history.record_accounting(r for r in records if (r.end or 0) >= now - self._retention)
+            history.set_marks(read=max(read, until), settled=settled)
+            since = until
+        self._accounting_up_since = up_since
+        if sweep:
+            self._swept_at = now
+            history.forget(now - self._retention)
+            if now - up_since >= _SETTLE:
+                history.set_marks(settled=now - _SETTLE)
+
+    def _noting_skipped(self, records: list[JobRecord]) -> list[JobRecord]:
+        self._skipped_rows += getattr(records, "skipped", 0)
+        return records

@@ -1,0 +1,179 @@
+"""The one KPI computation, for live data, saved dumps and simulations."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+import polars as pl
+
+from logisched.model.cluster import Node, Topology
+from logisched.model.records import JobRecord
+from logisched.model.site import Site
+from logisched.model.units import seconds
+from logisched.monitor.attempts import DIMENSIONS, conform, describe, fold_rare, to_frame
+from logisched.monitor.capacity import RESOURCES, Hardware, survey
+from logisched.monitor.diagnosis import Evidence, Finding, diagnose, sizing_hints
+from logisched.monitor.figures import WAIT_BUCKETS, Figures, compute_figures, wait_histogram
+from logisched.monitor.timeline import Timeline, Utilization
+from logisched.slurm.dump import read_dump
+
+FORMAT_VERSION = 1
+ONLY_OWN_JOBS = (
+    "Slurm hides other users' jobs from this account (PrivateData). "
+    "The figures on jobs cover only those it can see, not the cluster."
+)
+
+
+@dataclass(frozen=True)
+class Report:
+    """Everything known of one window. Times are epoch seconds."""
+
+    since: float
+    until: float
+    overall: Figures
+    classes: dict[str, Figures]
+    partitions: dict[str, Figures]
+    teams: dict[str, Figures]
+    gpu_types: dict[str, Figures]
+    promises_seconds: dict[str, float]
+    queue_wait_histogram: dict[str, int]
+    """Waits per bucket, by its upper bound in seconds."""
+    pending_reasons: dict[str, int]
+    utilization: dict[str, Utilization]
+    hardware: Hardware | None
+    diagnosis: list[Finding]
+    hints: list[str]
+    notes: list[str]
+    currency: str
+    sees_all_jobs: bool
+
+    def to_dict(self) -> dict[str, Any]:
+        """Plain data for JSON, with the figures of all jobs at the top level."""
+        data = asdict(self)
+        return {"version": FORMAT_VERSION, **data.pop("overall"), **data}
+
+
+def promises(site: Site) -> dict[str, float]:
+    """Each class's service level in seconds, where it has one."""
+    classes = site.job_classes().items()
+    return {name: seconds(job.service_level) for name, job in classes if job.service_level}
+
+
+def analyze(
+    records: Iterable[JobRecord] | pl.DataFrame,
+    site: Site | None = None,
+    *,
+    since: float | None = None,
+    until: float | None = None,
+    capacity: Mapping[str, float] | None = None,
+    nodes: Sequence[Node] = (),
+    topology: Topology | None = None,
+    sees_all_jobs: bool = True,
+    max_groups: int | None = None,
+    notes: Iterable[str] = (),
+) -> Report:
+    """Compute every KPI of some attempts.
+
+    The window is all of their time, unless `since` or `until` narrow it. `capacity` gives the
+    cluster's gpu, cpu and memory (GiB) where there are no `nodes` to count. Beyond `max_groups`,
+    the rarest classes, partitions, teams and GPU types are counted together as `other`.
+    """
+    site = site or Site()
+    frame = conform(records) if isinstance(records, pl.DataFrame) else to_frame(records)
+    since, until = _window(frame, since, until)
+    attempts = describe(_as_of(frame, until), site.job_classes(), site.costs)
+    del frame  # it may be large
+    attempts = attempts.filter(pl.col("end").is_null() | (pl.col("end") >= since))
+    if max_groups:
+        for dimension in DIMENSIONS:
+            known = list(site.job_classes()) if dimension == "job_class" else []
+            attempts = fold_rare(attempts, dimension, max_groups, known)
+
+    promised = promises(site)
+    overall, groups = compute_figures(attempts, promised, since, until)
+    classes = groups["job_class"]
+    hardware = survey(nodes, topology or Topology()) if nodes else None
+    installed = {r: c.installed for r, c in hardware.resources.items()} if hardware else {}
+    installed |= capacity or {}
+    notes = list(notes)
+
+    # With part of the jobs, a busy cluster would look idle.
+    utilization, diagnosis = {}, []
+    if sees_all_jobs:
+        timeline = Timeline(attempts, since, until)
+        utilization = {r: timeline.utilization(r, installed.get(r)) for r in RESOURCES}
+        utilization = {r: use for r, use in utilization.items() if use.peak}
+        seen = Evidence(attempts, timeline, installed, nodes, hardware and hardware.fragmentation)
+        for name, figures in classes.items():
+            # Half of a promise spent in the queue leaves little for the work.
+            patience = promised[name] / 2 if name in promised else seconds(site.monitor.long_wait)
+            if finding := diagnose(name, figures, patience, seen):
+                diagnosis.append(finding)
+    else:
+        notes.append(ONLY_OWN_JOBS)
+
+    reasons = attempts.filter("pending").group_by("reason").agg(pl.col("count").sum())
+    bounds = [*map(str, WAIT_BUCKETS), "+Inf"]
+    return Report(
+        since=since,
+        until=until,
+        overall=overall,
+        classes=classes,
+        partitions=groups["partition"],
+        teams=groups["team"],
+        gpu_types=groups["gpu_type"],
+        promises_seconds=promised,
+        queue_wait_histogram=dict(zip(bounds, wait_histogram(attempts, since, until), strict=True)),
+        pending_reasons=dict(reasons.sort("reason").iter_rows()),
+        utilization=utilization,
+        hardware=hardware,
+        diagnosis=sorted(diagnosis, key=lambda finding: finding.job_class not in promised),
+        hints=[hint for name, figures in classes.items() for hint in sizing_hints(name, figures)],
+        notes=notes,
+        currency=site.costs.currency,
+        sees_all_jobs=sees_all_jobs,
+    )
+
+
+def analyze_dump(
+    path: Path | str,
+    site: Site | None = None,
+    *,
+    columns: Sequence[str] | None = None,
+    time_zone: str | None = None,
+    window: float | None = None,
+    capacity: Mapping[str, float] | None = None,
+) -> Report:
+    """Report on saved sacct output, or on its last `window` seconds."""
+    site = site or Site()
+    dump = read_dump(path, columns, time_zone or site.policy.time_zone)
+    frame = conform(dump.jobs) if isinstance(dump.jobs, pl.DataFrame) else to_frame(dump.jobs)
+    first, until = _window(frame, None, None)
+    since = max(first, until - window) if window else first
+    return analyze(frame, site, since=since, until=until, capacity=capacity, notes=dump.notes)
+
+
+def _window(frame: pl.DataFrame, since: float | None, until: float | None) -> tuple[float, float]:
+    times = pl.col("submit", "start", "end")
+    first, last = frame.select(
+        first=pl.min_horizontal(times.min()), last=pl.max_horizontal(times.max())
+    ).row(0)
+    until = (last or 0) if until is None else until
+    since = (first or 0) if since is None else since
+    return float(min(since, until - 1)), float(until)
+
+
+def _as_of(frame: pl.DataFrame, until: float) -> pl.DataFrame:
+    """The attempts as they stood at a time, for a window that ends before the records do."""
+    if frame.filter(pl.max_horizontal("submit", "start", "end") > until).is_empty():
+        return frame
+    return frame.filter((pl.col("submit") <= until).fill_null(True)).with_columns(
+        pl.when(pl.col("start") <= until).then("start"),
+        pl.when(pl.col("end") <= until).then("end"),
+        state=pl.when(pl.coalesce("start", "end") > until)
+        .then(pl.lit("PENDING"))
+        .when(pl.col("end") > until)
+        .then(pl.lit("RUNNING"))
+        .otherwise("state"),
+    )
