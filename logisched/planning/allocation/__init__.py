@@ -2,7 +2,7 @@
 
 from logisched.planning.allocation.checker import violations
 from logisched.planning.allocation.plan import Placement, Plan, Score
-from logisched.planning.allocation.planner import Allocation, allocate, compare, upper_bound
+from logisched.planning.allocation.planner import Allocation, allocate, baselines, upper_bound
 from logisched.planning.allocation.scenario import BatchJob, Block, Scenario, Service, load_scenario
 
 __all__ = [
@@ -15,7 +15,7 @@ __all__ = [
     "Score",
     "Service",
     "allocate",
-    "compare",
+    "baselines",
     "load_scenario",
     "upper_bound",
     "violations",

@@ -56,8 +56,10 @@ class Annealer:
             job: best.slot.value / (best.slot.size * (best.slot.end - best.slot.start))
             for job, (best, *_) in self._by_value.items()
         }
+        # Losses are weighed against a twentieth of the average job's value.
         self._scale = 0.05 * prices.value / len(self._by_value)
-        self._odds = list(accumulate(math.exp(-regret / self._scale) for regret in prices.regrets))
+        odds = (math.exp(-regret / (2 * self._scale)) for regret in prices.regrets)
+        self._odds = list(accumulate(odds))
         self._rounded = self._round(prices.shares)
 
     def search(self, moves: int, heat: float, expired: Callable[[], bool]) -> list[list[Slot]]:

@@ -40,13 +40,13 @@ def place_exactly(packer: Packer, schedule: Sequence[Slot], rng: random.Random) 
     return None
 
 
-def place_loosely(packer: Packer, schedule: Sequence[Slot]) -> Plan:
-    """A plan near the schedule: jobs that do not fit start later, and others fill the gaps."""
+def place_loosely(packer: Packer, schedule: Sequence[Slot]) -> tuple[float, list[Placement]]:
+    """A packing near the schedule: its jobs in its order, and then others in the gaps."""
     jobs = packer.scenario.waiting
-    widest_first = sorted(schedule, key=lambda slot: (-slot.size, slot.start, -slot.end))
-    wishes = [Wish(jobs[slot.job], [slot.size], slot.start) for slot in widest_first]
+    in_order = sorted(schedule, key=lambda slot: (slot.start, -slot.end))
+    wishes = [Wish(jobs[slot.job], [slot.size], jobs[slot.job].arrival) for slot in in_order]
     scheduled = {slot.job for slot in schedule}
     others = [job for index, job in enumerate(jobs) if index not in scheduled]
     others.sort(key=lambda job: -job.priority)
     wishes += [Wish(job, job.sizes, job.arrival) for job in others]
-    return packer.plan(packer.pack(wishes)[1])
+    return packer.pack(wishes)

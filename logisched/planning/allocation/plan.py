@@ -24,10 +24,14 @@ class Plan:
     jobs: Sequence[Placement]
     services: Mapping[str, Sequence[Sequence[int]]]
 
+    @property
+    def in_order(self) -> list[Placement]:
+        """The jobs by start, and the widest first among those that start together."""
+        return sorted(self.jobs, key=lambda job: (job.start, -job.gpus, job.first_gpu))
+
     def as_dict(self) -> dict[str, Any]:
         """The plan as JSON data."""
-        jobs = sorted(self.jobs, key=lambda job: (job.start, job.first_gpu))
-        return {"jobs": [asdict(job) for job in jobs], "services": dict(self.services)}
+        return {"jobs": [asdict(job) for job in self.in_order], "services": dict(self.services)}
 
 
 @dataclass(frozen=True)
@@ -43,6 +47,10 @@ class Score:
     def unmet(self) -> int:
         """Unmet demand, in GPU-steps."""
         return sum(sum(steps.values()) for steps in self.shortfall.values())
+
+    def as_dict(self) -> dict[str, float]:
+        """The totals, as JSON data."""
+        return {"value": self.value, "utilization": self.utilization, "unmet": self.unmet}
 
 
 def score(scenario: Scenario, plan: Plan) -> Score:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from logisched.model.errors import InputError
-from logisched.planning.allocation import baselines
+from logisched.planning.allocation import fixed_reservation
 from logisched.planning.allocation.checker import violations
 from logisched.planning.allocation.heuristic import Packer, quick_plan
 from logisched.planning.allocation.plan import Plan, Score, score
@@ -40,9 +40,7 @@ class Allocation:
         return {
             "version": 1,
             **self.plan.as_dict(),
-            "value": self.score.value,
-            "utilization": self.score.utilization,
-            "unmet": self.score.unmet,
+            **self.score.as_dict(),
             "shortfall": self.score.shortfall,
             "left_out": self.left_out,
         }
@@ -61,7 +59,7 @@ def allocate(
     """
     if not 0 <= budget < math.inf:
         raise InputError(f"The budget must be zero or more seconds, not {budget}.")
-    deadline = time.monotonic() + 0.97 * budget  # the last plan still has to be checked
+    began = time.monotonic()
 
     def offer(plan: Plan) -> Allocation:
         allocation = _checked(scenario, plan)
@@ -71,6 +69,7 @@ def allocate(
 
     packer = Packer(scenario)
     best = offer(quick_plan(packer))
+    deadline = began + budget - (time.monotonic() - began)  # the last plan costs as much again
     if time.monotonic() < deadline:
         from logisched.planning.allocation.improvement import improvements
 
@@ -89,11 +88,11 @@ def upper_bound(scenario: Scenario, seconds: float = 20.0) -> float:
     return counted_optimum(scenario, seconds)
 
 
-def compare(scenario: Scenario) -> dict[str, Allocation]:
+def baselines(scenario: Scenario) -> dict[str, Allocation]:
     """The plans of FIFO and of priority with backfill, both under a fixed peak reservation."""
     return {
-        "fifo": _checked(scenario, baselines.fifo(scenario)),
-        "backfill": _checked(scenario, baselines.backfill(scenario)),
+        "fifo": _checked(scenario, fixed_reservation.fifo(scenario)),
+        "backfill": _checked(scenario, fixed_reservation.backfill(scenario)),
     }
 
 

@@ -1,19 +1,21 @@
 """What is to be planned: a row of GPUs, services with demand curves, and batch jobs."""
 
 import json
+import textwrap
 from collections import Counter
-from functools import cached_property
+from functools import cached_property, lru_cache
 from itertools import accumulate, pairwise
 from pathlib import Path
 from typing import Annotated, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
+from pydantic import Field, ValidationError, model_validator
 
+from logisched.model.base import Settings, explain
+from logisched.model.control import MAX_STEPS
 from logisched.model.errors import InputError
 from logisched.tables import read_bytes
 
 MAX_GPUS = 8192
-MAX_STEPS = 1008
 MAX_JOBS = 5000
 MAX_SERVICES = 32
 MAX_GPU_STEPS = 1_000_000
@@ -25,18 +27,20 @@ PositiveCount = Annotated[int, Field(ge=1, le=10**9)]
 Weight = Annotated[float, Field(ge=0, le=1e9)]
 
 
-class _Part(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+@lru_cache
+def powers_of_two(least: int, most: int) -> tuple[int, ...]:
+    """The powers of two within a range, smallest first."""
+    return tuple(2**power for power in range((least - 1).bit_length(), most.bit_length()))
 
 
-class Block(_Part):
+class Block(Settings):
     """A contiguous run of GPUs."""
 
     first_gpu: Count
     gpus: PositiveCount
 
 
-class Service(_Part):
+class Service(Settings):
     """A real-time service, and the GPUs that it wants at each step."""
 
     name: Name
@@ -51,7 +55,7 @@ class Service(_Part):
         return max(self.demand)
 
 
-class BatchJob(_Part):
+class BatchJob(Settings):
     """A job of `work` GPU-steps that can run at any power of two within its range."""
 
     name: Name
@@ -62,18 +66,17 @@ class BatchJob(_Part):
     priority: Weight
     running: Block | None = None
 
-    @cached_property
+    @property
     def sizes(self) -> tuple[int, ...]:
         """The sizes that it may start at, smallest first."""
-        powers = (2**exponent for exponent in range(self.max_gpus.bit_length()))
-        return tuple(size for size in powers if size >= self.min_gpus)
+        return powers_of_two(self.min_gpus, self.max_gpus)
 
     def steps_at(self, size: int) -> int:
         """How many steps it holds a block of this size."""
         return int(-(-self.work // size))
 
 
-class Scenario(_Part):
+class Scenario(Settings):
     """One planning problem. A scenario that has no valid plan cannot be built."""
 
     version: Literal[1] = 1
@@ -131,10 +134,7 @@ def load_scenario(path: Path | str) -> Scenario:
     try:
         return Scenario.model_validate(document)
     except ValidationError as error:
-        first = error.errors()[0]
-        place = ".".join(map(str, first["loc"])) or "no plan is possible"
-        problem = first["msg"].removeprefix("Value error, ")
-        raise InputError(f"{path}: {place}: {problem}") from None
+        raise InputError(textwrap.shorten(f"{path}: {explain(error)}", 800)) from None
 
 
 def _conflicts(scenario: Scenario) -> list[str]:

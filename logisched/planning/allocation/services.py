@@ -60,7 +60,7 @@ def assign_gpus(grid: Grid, counts: Counts, taken: int) -> Holdings | None:
             held[index] |= added
             pool ^= added
         for index, mask in enumerate(held):
-            if spare[index] > 0 and mask & ~tiers[0]:
+            if pool and spare[index] > 0 and mask & ~tiers[0]:
                 offered = mask | _best(tiers, pool, spare[index])
                 held[index] = _best(tiers, offered, wanted[index], prefer=mask)
                 pool = (pool | mask) ^ held[index]

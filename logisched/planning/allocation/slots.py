@@ -17,11 +17,14 @@ class Slot(NamedTuple):
     value: float
 
 
-def slots(scenario: Scenario, capacity: Sequence[int]) -> Iterator[Slot]:
-    """Every way to run a waiting job within the GPUs that are free at each step."""
+def slots(scenario: Scenario, capacity: Sequence[int], stride: int = 1) -> Iterator[Slot]:
+    """Every way to run a waiting job within the GPUs that are free at each step.
+
+    With a `stride`, only every so many starts are offered.
+    """
     for index, job in enumerate(scenario.waiting):
         for size in job.sizes:
-            for start in range(job.arrival, scenario.steps):
+            for start in range(job.arrival, scenario.steps, stride):
                 end = scenario.end(job, start, size)
                 if min(capacity[start:end]) >= size:
                     yield Slot(index, size, start, end, scenario.value(job, start, size))

@@ -32,6 +32,7 @@ def relax(options: Sequence[Slot], capacity: Sequence[int], seconds: float) -> R
     """Solve the linear relaxation, or give None if that takes too long."""
     model = _Model(capacity)
     model.add_slots(options)
+    model.highs.setOptionValue("presolve", "off")  # it finds nothing here
     if not model.solve(seconds):
         return None
     solution = model.highs.getSolution()
@@ -46,15 +47,16 @@ def counted_optimum(scenario: Scenario, seconds: float) -> float:
     model = _Model(scenario.capacity)
     model.add_services(scenario)
     model.add_slots(list(slots(scenario, scenario.capacity)))
-    model.solve(highspy.kHighsInf)
-    bound = model.highs.getObjectiveValue()
-    if model.highs.getNumCol():
-        model.require_whole_numbers()
-        model.solve(seconds)
-        bound = min(bound, model.highs.getInfo().mip_dual_bound)
     running = sum(scenario.value(job, 0, job.running.gpus) for job in scenario.jobs if job.running)
+    if not model.highs.getNumCol():
+        return running
     penalties = sum(service.penalty * sum(service.demand) for service in scenario.services)
-    return float(bound + running - penalties)
+    model.highs.changeObjectiveOffset(running - penalties)  # served demand earns its penalty back
+    model.solve(highspy.kHighsInf)
+    relaxed = model.highs.getObjectiveValue()
+    model.require_whole_numbers()
+    model.solve(seconds)
+    return float(min(relaxed, model.highs.getInfo().mip_dual_bound))
 
 
 def servable_demand(scenario: Scenario) -> list[list[int]]:
