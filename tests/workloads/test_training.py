@@ -38,6 +38,7 @@ def test_order_lines_add_up_and_a_day_without_any_is_zero(from_csv):
     [
         ("2025-03-02,a,-1", "line 3: demand must be"),
         ("2025-03-02,,1", "line 3: item has no value"),
+        ("2025-03-02,A,1", "line 3: items 'A' and 'a' look alike"),
         ("2052-03-02,a,1", "mistyped date"),
     ],
 )

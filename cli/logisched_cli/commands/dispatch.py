@@ -52,7 +52,8 @@ def dispatch(
     with Client(cluster=cluster, backend=backend) as client:
         job_class = client.site.job_class(class_name, name="dispatch", cpus=seeds, key=key)
         job = client.submit(job_class, optimize, problem, so_far, seconds=seconds, seeds=seeds)
-        with progress(f"Planning {len(problem.stops)} stops in job {job.id}"):
+        timed = sum(stop.latest is not None for stop in problem.stops)
+        with progress(f"Job {job.id}: {len(problem.stops)} stops, {timed} with a latest time"):
             plan = job.result()
     if as_json:
         print_json(plan.model_dump(mode="json"))

@@ -64,6 +64,7 @@ def test_a_spreadsheet_export_reads_like_the_clean_file(from_csv):
     ("old", "new", "message"),
     [
         ("florist", "bakery", "2 stops have the id 'bakery'"),
+        ("school", "Total", "line 5: 'Total' looks like a row of totals"),
         ("120.5", "-1", "'bakery': demand must be"),
         ("09:30", "06:00", "latest is before earliest"),
         ("09:30", "930", "line 2: latest: '930' is no time of day"),

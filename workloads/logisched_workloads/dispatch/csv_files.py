@@ -15,14 +15,16 @@ _PLACE_ALIASES = {"latitude": "lat", "longitude": "lon", "lng": "lon", "long": "
 _STOP_ALIASES = {
     **_PLACE_ALIASES,
     **dict.fromkeys(["stop", "stop_id", "order_id"], "id"),
-    **dict.fromkeys(["window_start", "ready_time"], "earliest"),
-    **dict.fromkeys(["window_end", "due_time"], "latest"),
+    **dict.fromkeys(["window_start", "ready_time", "tw_start", "opens"], "earliest"),
+    **dict.fromkeys(["window_end", "due_time", "tw_end", "closes", "due", "deadline"], "latest"),
     **dict.fromkeys(["service_minutes", "service_time"], "service"),
 }
 _VEHICLE_ALIASES = {
     **_PLACE_ALIASES,
     **{f"depot_{column}": column for column in _PLACE_COLUMNS},
     **dict.fromkeys(["vehicle", "vehicle_id"], "id"),
+    "start": "shift_start",
+    "end": "shift_end",
 }
 
 
@@ -48,7 +50,7 @@ def read_csv(stops: Path | str, vehicles: Path | str, *, speed: float = Problem.
 
 def _stops(table: Table, geometry: Geometry) -> list[Stop]:
     rows = zip(
-        table.texts("id"),
+        _ids(table),
         _places(table, geometry),
         table.numbers("demand"),
         [opens or 0 for opens in _clocks(table, "earliest")],
@@ -61,7 +63,7 @@ def _stops(table: Table, geometry: Geometry) -> list[Stop]:
 
 def _vehicles(table: Table, geometry: Geometry) -> list[Vehicle]:
     rows = zip(
-        table.texts("id"),
+        _ids(table),
         _places(table, geometry),
         table.numbers("capacity"),
         [starts or 0 for starts in _clocks(table, "shift_start")],
@@ -69,6 +71,15 @@ def _vehicles(table: Table, geometry: Geometry) -> list[Vehicle]:
         strict=True,
     )
     return [Vehicle(*row) for row in rows]
+
+
+def _ids(table: Table) -> list[str]:
+    for row, name in enumerate(table.texts("id")):
+        if not name:
+            raise table.error(row, "id has no value.")
+        if name.casefold() in ("total", "totals", "grand total", "sum"):
+            raise table.error(row, f"{name!r} looks like a row of totals. Remove it.")
+    return table.texts("id")
 
 
 def _places(table: Table, geometry: Geometry) -> list[Place]:

@@ -39,6 +39,7 @@ def optimize(
 
     situation = assess(problem, progress)
     search = Search(problem, situation.starts, situation.stops)
+    obstacles = search.obstacles()  # now, while there is time
     tours = search.run(
         seeds or min(job.cpus, _USEFUL_SEEDS), lambda: time.time() >= until or job.should_stop()
     )
@@ -51,7 +52,7 @@ def optimize(
     return Plan(
         geometry=problem.geometry,
         routes=situation.finished + routes,
-        unserved={s.id: search.obstacle(s) for s in situation.stops if s.id not in planned},
+        unserved={name: cause for name, cause in obstacles.items() if name not in planned},
         lost=situation.lost,
     )
 

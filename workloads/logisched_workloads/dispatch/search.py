@@ -50,10 +50,10 @@ class Search:
         # PyVRP releases the GIL while it searches.
         with ThreadPoolExecutor(seeds) as pool:
             solutions = pool.map(lambda seed: self._search(data, seed, must_end), range(seeds))
-            best = min(solutions, key=lambda s: (s.num_missing_clients(), s.distance()))
+            best = min(solutions, key=lambda found: (-found.num_clients(), found.distance()))
         free = [list(twins) for twins in self._twins]
         for route in best.routes():
-            stops = [self._stops[visit.idx] for visit in route if visit.is_client()]
+            stops = [self._stops[client] for client in _clients(route)]
             ids = {stop.id for stop in stops}
             # Among vehicles that are alike, a tour stays with the one that had most of it.
             twins = free[route.vehicle_type()]
@@ -62,17 +62,19 @@ class Search:
             tours[driver] = stops
         return tours
 
-    def obstacle(self, stop: Stop) -> str:
-        """Why a stop that is left out cannot be served."""
+    def obstacles(self) -> dict[str, str]:
+        """For each stop, by id, the cause if it is left out."""
+        return {stop.id: self._obstacle(client, stop) for client, stop in enumerate(self._stops)}
+
+    def _obstacle(self, client: int, stop: Stop) -> str:
         if not self._starts:
             return "no vehicle is in service"
         if stop.demand > self._most_room:
             return f"no vehicle has room for its demand of {stop.demand:g}"
-        if (data := self._data) is not None:
-            client, types = [self._stops.index(stop)], range(data.num_vehicle_types)
-            if not any(pyvrp.Route(data, client, kind).is_feasible() for kind in types):
-                return "no vehicle with room can reach it within its time window and the shift"
-        return "the other stops leave no room or time for it"
+        data, kinds = self._data, range(len(self._twins))
+        if data and any(pyvrp.Route(data, [client], kind).is_feasible() for kind in kinds):
+            return "the other stops leave no room or time for it"
+        return "no vehicle with room can reach it within its time window and the shift"
 
     def _translate(self, problem: Problem) -> pyvrp.ProblemData | None:
         stops = self._stops
@@ -111,6 +113,8 @@ class Search:
                 service_duration=time.up(stop.service),
                 tw_early=min(time.up(stop.earliest), time.down(stop.latest)),
                 tw_late=time.down(stop.latest),
+                prize=self._prize,  # beats any detour, so only a lack of room leaves a stop out
+                required=False,
             )
             for index, (stop, demand) in enumerate(zip(stops, demands, strict=True))
         ]
@@ -147,15 +151,15 @@ class Search:
                 max_penalty=2 * self._prize,
             ),
         )
-        strict = penalties.max_cost_evaluator()
         improve = self._local_search(data, seed)
-        first = improve(self._current(data), strict, exhaustive=True)
-        if not first.is_feasible():
-            # Not every stop fits. Deciding which to serve makes the search three times slower.
-            data = data.replace(clients=[self._optional(client) for client in data.clients()])
+        first = improve(self._current(data), penalties.max_cost_evaluator(), exhaustive=True)
+        first = pyvrp.Solution(data, [route for route in first.routes() if route.is_feasible()])
+        if not first.unplanned():
+            # Every stop fits. With no choice of stops to make, the search is three times quicker.
+            data = data.replace(clients=list(map(_required, data.clients())))
             improve = self._local_search(data, seed)
-            first = improve(self._current(data), strict, exhaustive=True)
-            first = pyvrp.Solution(data, [route for route in first.routes() if route.is_feasible()])
+            routes = [pyvrp.Route(data, _clients(r), r.vehicle_type()) for r in first.routes()]
+            first = pyvrp.Solution(data, routes)
         stalled = NoImprovement(_PATIENCE_PER_STOP * len(self._stops))
         search = pyvrp.IteratedLocalSearch(data, penalties, improve, first)
         return search.run(lambda cost: stalled(cost) or must_end(), collect_stats=False).best
@@ -169,12 +173,6 @@ class Search:
                 search.add_operator(operator(data))
         return search
 
-    def _optional(self, client: pyvrp.Client) -> pyvrp.Client:
-        """The stop with a prize that beats any detour, so only a lack of room leaves it out."""
-        same = ("location", "delivery", "service_duration", "tw_early", "tw_late")
-        fields = {name: getattr(client, name) for name in same}
-        return pyvrp.Client(**fields, prize=self._prize, required=False)
-
     def _current(self, data: pyvrp.ProblemData) -> pyvrp.Solution:
         """What is left of the current plan."""
         clients = {stop.id: index for index, stop in enumerate(self._stops)}
@@ -185,3 +183,12 @@ class Search:
             if (visits := [clients[id] for id in self._starts[twin].planned if id in clients])
         ]
         return pyvrp.Solution(data, routes)
+
+
+def _clients(route: pyvrp.Route) -> list[int]:
+    return [visit.idx for visit in route if visit.is_client()]
+
+
+def _required(client: pyvrp.Client) -> pyvrp.Client:
+    kept = ("location", "delivery", "service_duration", "tw_early", "tw_late")
+    return pyvrp.Client(**{name: getattr(client, name) for name in kept})

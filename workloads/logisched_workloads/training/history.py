@@ -1,5 +1,6 @@
 """Past demand: one row of days for each item."""
 
+import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import date, timedelta
@@ -9,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from logisched.model.errors import InputError
-from logisched.tables import read_table
+from logisched.tables import Table, read_table
 
 MAX_CELLS = 20_000_000
 _LARGEST_DEMAND = 1e12
@@ -49,9 +50,8 @@ def read_history(path: Path | str) -> History:
     """Read date, item and demand. An item's rows of one day add up, and a day without any is 0."""
     table = read_table(path, ["date", "item", "demand"], aliases=_ALIASES)
     names, amounts = table.texts("item"), table.numbers("demand")
-    for row, (name, amount) in enumerate(zip(names, amounts, strict=True)):
-        if not name:
-            raise table.error(row, "item has no value.")
+    _check_names(table)
+    for row, amount in enumerate(amounts):
         if not 0 <= amount <= _LARGEST_DEMAND:
             raise table.error(row, f"demand must be from 0 to 10^12, not {amount:g}.")
     days = np.array([moment.toordinal() for moment in table.times("date")])
@@ -71,6 +71,20 @@ def read_history(path: Path | str) -> History:
     demand = np.zeros(shape, dtype=np.float32)
     np.add.at(demand, ([items[name] for name in names], days - days.min()), amounts)
     return History(list(items), first, demand)
+
+
+def _check_names(table: Table) -> None:
+    """Two spellings of one item would split its demand in two."""
+    names, spellings = table.texts("item"), dict[str, str]()
+    for name in dict.fromkeys(names):
+        if not name:
+            raise table.error(names.index(name), "item has no value.")
+        plain = unicodedata.normalize("NFKC", name).casefold().rstrip(".")
+        if (other := spellings.setdefault(plain, name)) != name:
+            problem = (
+                f"items {name!a} and {other!a} look alike. Spell them the same, or rename one."
+            )
+            raise table.error(names.index(name), problem)
 
 
 def example(items: int = 40, days: int = 365, seed: int = 0) -> History:

@@ -1,5 +1,6 @@
 """The DDP training loop. logisched has set the rendezvous, so each rank only has to join it."""
 
+import hashlib
 import io
 import math
 import time
@@ -31,7 +32,7 @@ def run(history: History, recipe: Recipe) -> Forecast:
     examples = Examples(history, recipe, device)
     network = Network(recipe).to(device)
     optimizer = torch.optim.AdamW(network.parameters(), recipe.learning_rate)
-    checkpoint = job.checkpoints / "forecast.pt"
+    checkpoint = job.checkpoints / f"forecast-{_fingerprint(history, recipe)}.pt"
     first_step = _restore(checkpoint, network, optimizer)
 
     model: torch.nn.Module = network
@@ -97,6 +98,12 @@ def _part() -> None:
     if distributed.is_initialized():
         distributed.barrier()
         distributed.destroy_process_group()
+
+
+def _fingerprint(history: History, recipe: Recipe) -> str:
+    """Keeps the checkpoints of different trainings in one job apart."""
+    settings = recipe.model_dump_json(exclude={"checkpoint_seconds"})
+    return hashlib.sha256(settings.encode() + history.demand.tobytes()).hexdigest()[:12]
 
 
 def _save(path: Path, network: Network, optimizer: torch.optim.Optimizer, step: int) -> None:

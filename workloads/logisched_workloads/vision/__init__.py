@@ -5,7 +5,8 @@ from logisched_workloads.vision.counting import (
     Count,
     count_image,
     count_images,
+    fetch_model,
     find_images,
 )
 
-__all__ = ["DEFAULT_MODEL", "Count", "count_image", "count_images", "find_images"]
+__all__ = ["DEFAULT_MODEL", "Count", "count_image", "count_images", "fetch_model", "find_images"]

@@ -79,7 +79,9 @@ def count_images(
     if shards is not None and shards < 1:
         raise InputError(f"The number of shards must be 1 or more, not {shards}.")
     paths = find_images(images)
-    count = partial(count_image, model=_fetch(model, Path(client.folder)), threshold=threshold)
+    count = partial(
+        count_image, model=fetch_model(model, Path(client.folder, "models")), threshold=threshold
+    )
     pack = math.ceil(len(paths) / shards) if shards else SHARD_SIZE
     try:
         return list(client.map(job_class or Vision(), count, paths, pack=pack))
@@ -95,17 +97,15 @@ def count_images(
 
 def find_images(places: Iterable[Path | str]) -> list[Path]:
     """The files named, and the images in and below the folders named, as absolute paths."""
-    places = list(map(Path, [places] if isinstance(places, str | Path) else places))
+    named = list(map(Path, [places] if isinstance(places, str | Path) else places))
     found: dict[Path, None] = {}
-    for place in places:
-        for path in _images_below(Path(place)) if Path(place).is_dir() else [Path(place)]:
+    for place in named:
+        for path in _images_below(place) if place.is_dir() else [place]:
             found[path.absolute()] = None
         if len(found) > MAX_IMAGES:
             raise InputError(f"There are more images than the limit of {MAX_IMAGES:,}.")
     if not any(path.exists() for path in found):
-        raise InputError(
-            f"Found no images in {', '.join(map(str, places[:5])) or 'an empty list'}."
-        )
+        raise InputError(f"Found no images in {', '.join(map(str, named[:5])) or 'an empty list'}.")
     return list(found)
 
 
@@ -115,7 +115,7 @@ def _images_below(folder: Path) -> Iterator[Path]:
             yield path
 
 
-def _fetch(model: Path | str, shared: Path) -> Path:
+def fetch_model(model: Path | str, cache: Path) -> Path:
     """The model's folder. A hub's model is fetched here, once: compute nodes are often offline."""
     if Path(model).is_dir():
         if not (Path(model) / "config.json").exists():
@@ -125,9 +125,7 @@ def _fetch(model: Path | str, shared: Path) -> Path:
         from huggingface_hub import snapshot_download
     try:
         wanted = ["*.json", "*.safetensors"]  # weights in a pickle could run code
-        return Path(
-            snapshot_download(str(model), cache_dir=shared / "models", allow_patterns=wanted)
-        )
+        return Path(snapshot_download(str(model), cache_dir=cache, allow_patterns=wanted))
     except (OSError, ValueError) as error:
         cause = str(error).strip().splitlines()[0]
         raise InputError(f"{model} is no folder, and the hub did not supply it: {cause}") from None

@@ -27,7 +27,7 @@ class Detector:
         self.device = "cuda" if torch.cuda.is_available() else "cpu"
         try:
             self._model = _load_model(folder).to(self.device).eval()
-            self._processor = transformers.AutoImageProcessor.from_pretrained(folder)  # type: ignore[no-untyped-call]
+            self._processor = transformers.AutoImageProcessor.from_pretrained(folder)
         except (OSError, ValueError, ImportError, SafetensorError) as error:
             raise InputError(f"Cannot load a detector from {folder}: {error}") from None
 
@@ -52,7 +52,7 @@ def _load_model(folder: Path) -> Any:
         # transformers has the same network under other names.
         config.backbone_config = transformers.ResNetConfig(depths=_RESNET_DEPTHS[backbone])
         weights = load_file(folder / "model.safetensors")
-        model, report = transformers.DetrForObjectDetection.from_pretrained(
+        model, report = transformers.DetrForObjectDetection.from_pretrained(  # type: ignore[misc]
             None,
             config=config,
             state_dict={
