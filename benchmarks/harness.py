@@ -3,7 +3,6 @@
 import sys
 from collections.abc import Iterable
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 from logisched.testing import on_login_node
@@ -53,5 +52,5 @@ def move_to_login_node(**setup: Any) -> None:
     from logisched.testing import MiniCluster, Setup
 
     with MiniCluster.temporary(Setup(**setup), progress=say) as cluster:
-        code = cluster.attach([Path(sys.executable).name, *sys.orig_argv[1:]])
+        code = cluster.attach(["python", *sys.orig_argv[1:]])
     sys.exit(code)

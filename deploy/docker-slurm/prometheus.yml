@@ -2,7 +2,7 @@ global:
   scrape_interval: 2s
   evaluation_interval: 2s
 rule_files:
-  - /etc/prometheus/rules/*.yml
+  - /etc/prometheus/rules.yml
 scrape_configs:
   - job_name: logisched
     static_configs:

@@ -56,19 +56,15 @@ def configuration_files(setup: Setup, name: str, user_id: int) -> dict[str, str]
         site = load_site(file.name)
     nodes = _nodes(Layout(site), setup.cpus_per_cpu_node)
     cgroup_plugin = "cgroup/v1" if setup.release == "22.05" else "disabled"
-    accounting = (
-        "AccountingStorageType=accounting_storage/slurmdbd\nAccountingStorageHost=localhost"
-    )
+    accounting = "AccountingStorageType=accounting_storage/slurmdbd"
     return {
         "/etc/logisched/logisched.toml": config,
         "/etc/slurm/common.conf": _lines(deployed("common.conf"), accounting * setup.accounting),
         "/etc/slurm/slurm.conf": _slurm_conf(setup, name, nodes),
         "/etc/slurm/gres.conf": _lines(*(node.gres_line() for node in nodes)),
         "/etc/slurm/cgroup.conf": _lines(f"CgroupPlugin={cgroup_plugin}"),
-        "/etc/minicluster/settings": _boot_settings(setup, name, nodes, user_id),
-        "/etc/prometheus/minicluster.yml": deployed("prometheus.yml").replace(
-            "EXPORTER_PORT", str(site.monitor.port)
-        ),
+        "/etc/minicluster/settings": _boot_settings(setup, name, nodes, user_id, site),
+        **(_prometheus_files(site) if setup.monitoring else {}),
         **(_policy_files(setup, name, site) if setup.policy else {}),
     }
 
@@ -123,7 +119,7 @@ def _slurm_conf(setup: Setup, name: str, nodes: list[_Node]) -> str:
     )
 
 
-def _boot_settings(setup: Setup, name: str, nodes: list[_Node], user_id: int) -> str:
+def _boot_settings(setup: Setup, name: str, nodes: list[_Node], user_id: int, site: Site) -> str:
     # Left to itself, slurmrestd insists on accounting.
     controller_only = "-sopenapi/" + ("v0.0.38" if setup.release == "22.05" else "slurmctld")
     settings = {
@@ -131,6 +127,7 @@ def _boot_settings(setup: Setup, name: str, nodes: list[_Node], user_id: int) ->
         "USER_ID": str(user_id),
         "NODES": " ".join(node.name for node in nodes),
         "SERVICES": "slurmdbd " * setup.accounting + "prometheus" * setup.monitoring,
+        "EXPORTER_PORT": str(site.monitor.port),
         "REST_OPTIONS": "" if setup.accounting else controller_only,
     }
     return _lines(*(f"{key}={shlex.quote(value)}" for key, value in settings.items()))
@@ -152,6 +149,17 @@ def _policy_files(setup: Setup, name: str, site: Site) -> dict[str, str]:
         files["/etc/minicluster/tiers.sh"] = _script(tiers)
         files["/etc/minicluster/teams-and-reservations.sh"] = _script(rest)
     return files
+
+
+def _prometheus_files(site: Site) -> dict[str, str]:
+    with extra("monitor"):
+        from logisched.monitor import render_rules
+
+    settings = deployed("prometheus.yml").replace("EXPORTER_PORT", str(site.monitor.port))
+    return {
+        "/etc/prometheus/minicluster.yml": settings,
+        "/etc/prometheus/rules.yml": render_rules(site),
+    }
 
 
 def _script(changes: Iterable[policy.Change]) -> str:

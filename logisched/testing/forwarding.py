@@ -5,7 +5,6 @@ The tests of one module that ask for the same setup share a fresh cluster, and r
 
 import json
 import os
-import sys
 import tempfile
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -92,7 +91,7 @@ class _Batch:
             from logisched.testing import Setup
 
         config = self.config
-        command = [Path(sys.executable).name, "-m", "pytest", str(self.path)]
+        command = ["python", "-m", "pytest", str(self.path)]
         command += ["-p", "no:cacheprovider", "-p", "logisched.testing.plugin"]
         command += [f"--rootdir={config.rootpath}", f"--tb={config.option.tbstyle}"]
         command += [f"--config-file={config.inipath}"] if config.inipath else []

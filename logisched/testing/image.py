@@ -10,9 +10,10 @@ from contextlib import suppress
 from pathlib import Path
 
 from logisched.model.errors import extra
+from logisched.testing import interpreter
 from logisched.testing.engine import debian_tools, is_private, locked
 from logisched.testing.errors import MiniClusterError
-from logisched.testing.setup import DEBIAN_SUITES
+from logisched.testing.setup import DEBIAN_SUITES, Setup
 
 with extra("cluster"):
     import docker
@@ -43,15 +44,21 @@ def archive(files: Mapping[str, str]) -> bytes:
     return buffer.getvalue()
 
 
-def cluster_image(engine: docker.DockerClient, release: str, progress: Progress) -> str:
-    """The tag of the image for a Slurm release, built if its files have changed."""
+def cluster_image(engine: docker.DockerClient, setup: Setup, progress: Progress) -> str:
+    """The tag of the image for a setup, built if its files have changed."""
+    if setup.image:
+        return setup.image
     files = {name: deployed(name) for name in IMAGE_FILES}
-    with locked(f"image-{release}"):
-        base = _base_image(engine, DEBIAN_SUITES[release], progress)
-        return build(engine, f"logisched-slurm-{release}", base, files, progress)
+    with locked(f"image-{setup.release}"):
+        base = _base_image(engine, DEBIAN_SUITES[setup.release], progress)
+        tag = _build(engine, f"logisched-slurm-{setup.release}", base, files, progress)
+        if setup.host_python:
+            return tag
+        files = interpreter.build_context(deployed("python.Dockerfile"))
+        return _build(engine, "logisched-python", tag, files, progress)
 
 
-def build(
+def _build(
     engine: docker.DockerClient, name: str, base: str, files: Mapping[str, str], progress: Progress
 ) -> str:
     """Build `files` on top of `base`, unless that was done before; return the tag."""
@@ -71,7 +78,7 @@ def build(
             timeout=3600,
         )
     except docker.errors.BuildError as error:
-        output = "".join(entry.get("stream", "") for entry in error.build_log)  # type: ignore[union-attr]
+        output = "".join(entry.get("stream", "") for entry in error.build_log)
         raise MiniClusterError(f"building {name} failed: {error}\n{output[-1500:]}") from error
     return tag
 

@@ -7,7 +7,6 @@ import secrets
 import shlex
 import shutil
 import subprocess
-import sys
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext, suppress
 from functools import cached_property
@@ -15,7 +14,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from logisched.model.errors import extra
-from logisched.testing import engine, image, sharing
+from logisched.testing import engine, image, login, sharing
 from logisched.testing.errors import MiniClusterError, NoContainers
 from logisched.testing.process import ContainerProcess
 from logisched.testing.setup import Setup
@@ -27,9 +26,8 @@ log = logging.getLogger(__name__)
 
 NETWORK = "logisched"
 SETUP_LABEL = "logisched.setup.v1"
+PYTHON_LABEL = "logisched.python"
 PORTS = {"ssh": 22, "rest": 6820, "prometheus": 9090}
-SYSTEM_PATH = "/usr/local/bin:/usr/bin:/bin:/usr/sbin:/sbin"
-_PASSED_ON = re.compile(r"(LOGISCHED|PYTEST|HF)_.*|PYTHONPATH|CI|TERM|COLUMNS|NO_COLOR|TZ")
 
 Command = str | Sequence[str | Path]
 
@@ -190,12 +188,15 @@ class MiniCluster:
             )
 
     def _create(self, setup: Setup) -> None:
-        from logisched.testing.configuration import configuration_files  # Slow, and `exec` is not.
+        # Late, since it would double the time that `exec` takes.
+        from logisched.testing.configuration import configuration_files
 
-        files = configuration_files(setup, self.name, sharing.user_id()) | _login_files()
+        files = configuration_files(setup, self.name, sharing.user_id()) | login.files(
+            setup.host_python
+        )
         ports = [port for name, port in PORTS.items() if setup.monitoring or name != "prometheus"]
         with engine.engine_in_use() as client:
-            tag = setup.image or image.cluster_image(client, setup.release, self._progress)
+            tag = image.cluster_image(client, setup, self._progress)
             with suppress(docker.errors.NotFound):  # One that a reboot left behind.
                 client.api.remove_container(self._container_name, force=True)
             self._progress(f"Starting the cluster {self.name}")
@@ -210,7 +211,10 @@ class MiniCluster:
                     auto_remove=self._temporary,
                     name=self._container_name,
                     hostname="login",
-                    labels={SETUP_LABEL: setup.fingerprint()},
+                    labels={
+                        SETUP_LABEL: setup.fingerprint(),
+                        PYTHON_LABEL: "host" if setup.host_python else "built",
+                    },
                     network=NETWORK,
                     ports={f"{port}/tcp": ("127.0.0.1", 0) for port in ports},
                     mounts=[
@@ -230,19 +234,7 @@ class MiniCluster:
         self.run(["minicluster", "boot"], user="root", cwd=Path("/"))
         keys = ["cat", "/etc/ssh/ssh_host_ed25519_key.pub", "/etc/minicluster/ssh_key"]
         host_key, _, key = self.run(keys, user="root", cwd=Path("/")).stdout.partition("\n")
-        self._folder.mkdir(mode=0o700, exist_ok=True)
-        (self._folder / "ssh_key").touch(mode=0o600)
-        (self._folder / "ssh_key").write_text(key)
-        (self._folder / "known_hosts").write_text(f"[127.0.0.1]:{self.port('ssh')} {host_key}\n")
-        self.ssh_config.write_text(
-            f"Host {self.name}\n"
-            "  HostName 127.0.0.1\n"
-            f"  Port {self.port('ssh')}\n"
-            "  User user\n"
-            "  IdentitiesOnly yes\n"
-            f'  IdentityFile "{self._folder}/ssh_key"\n'
-            f'  UserKnownHostsFile "{self._folder}/known_hosts"\n'
-        )
+        login.write_ssh_config(self.ssh_config, self.name, self.port("ssh"), host_key, key)
 
     def _remove(self) -> None:
         if client := engine.running_engine():
@@ -268,8 +260,8 @@ class MiniCluster:
         files = sharing.ContainerFiles(details["Id"], details["State"]["Pid"])
         files.lend(sharing.shared_folders(cwd, *self._share), named)
         environment = {
-            **_login_environment(),
-            **{name: value for name, value in os.environ.items() if _PASSED_ON.fullmatch(name)},
+            **login.environment(details["Config"]["Labels"].get(PYTHON_LABEL) != "built"),
+            **login.passed_on(),
             "LOGISCHED_MINI_CLUSTER": self.name,
             "USER": user,
             "LOGNAME": user,
@@ -288,19 +280,3 @@ class MiniCluster:
 
 def _arguments(command: Command) -> list[str]:
     return ["bash", "-c", command] if isinstance(command, str) else [str(each) for each in command]
-
-
-def _login_environment() -> dict[str, str]:
-    path = f"{Path(sys.executable).parent}:{SYSTEM_PATH}"
-    return {"PATH": path, "LANG": "C.UTF-8"}
-
-
-def _login_files() -> dict[str, str]:
-    """Give login shells and SSH commands the environment that `run` gives."""
-    settings = [shlex.quote(f"{name}={value}") for name, value in _login_environment().items()]
-    return {
-        "/etc/profile.d/minicluster.sh": f"export {' '.join(settings)}\n",
-        "/etc/ssh/sshd_config.d/minicluster.conf": (
-            f"SetEnv {' '.join(settings)}\nUsePAM no\nPasswordAuthentication no\n"
-        ),
-    }

@@ -49,7 +49,7 @@ class ContainerProcess:
             tty=terminal,
         )["Id"]
         self._stream: Any = api.exec_start(self._id, tty=terminal, socket=True)
-        self._socket: socket.socket = getattr(self._stream, "_sock", self._stream)
+        self._socket: Any = getattr(self._stream, "_sock", self._stream)
         self._socket.settimeout(None)
 
     def send_signal(self, number: int) -> None:
@@ -103,7 +103,7 @@ class ContainerProcess:
     def _exchange(self, stdin: Iterable[bytes]) -> Iterator[tuple[bool, bytes]]:
         threading.Thread(target=self._feed, args=[stdin], daemon=True).start()
         try:
-            for stream, data in frames_iter(self._stream, self._terminal):
+            for stream, data in frames_iter(self._stream, self._terminal):  # type: ignore[no-untyped-call]
                 yield stream == STDERR, data
         finally:
             self._stream._response.close()

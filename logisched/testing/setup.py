@@ -2,10 +2,11 @@
 
 import hashlib
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from logisched.model.errors import InputError
+from logisched.testing.interpreter import host_python_fits
 
 DEBIAN_SUITES = {"24.11": "trixie", "22.05": "bookworm"}
 
@@ -25,6 +26,8 @@ class Setup:
     slurm_conf: str = ""
     """Lines for the end of slurm.conf, where they win over earlier ones."""
     cpus_per_cpu_node: int = 8
+    host_python: bool = field(default_factory=host_python_fits)
+    """Run this very Python on the cluster, and not one built inside with the same packages."""
     image: str | None = None
     """A ready image to run, in place of the one built for `release`."""
 

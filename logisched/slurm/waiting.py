@@ -1,0 +1,110 @@
+"""What the controller knows of why jobs wait: their standing, and the limits over them."""
+
+import re
+from typing import NamedTuple
+
+from logisched.model.errors import Refused
+from logisched.model.request import Request
+from logisched.slurm.options import to_arguments
+from logisched.slurm.rows import epoch
+from logisched.slurm.shell import Shell, checked, output
+
+_STANDING = ("JobArrayID", "PriorityLong", "StartTime", "Reservation", "Dependency")
+_LIMIT = re.compile(r"([\w/:]+)=(\d+)(?:\((\d+)[\d.]*\))?")
+
+
+class Standing(NamedTuple):
+    """A pending job's place in the queue."""
+
+    priority: int = 0
+    expected_start: float | None = None
+    reservation: str = ""
+    dependency: str = ""
+
+
+class Limit(NamedTuple):
+    """One limit of an account or a QoS."""
+
+    owner: str  # "account logistics", "QoS training", ...
+    name: str  # Slurm's, such as GrpTRES or MaxJobsPU
+    resource: str  # such as gres/gpu, for the limits on resources
+    value: int
+    used: int | None  # None for a limit on single jobs
+
+
+def read_standings(shell: Shell) -> dict[str, Standing]:
+    """Every pending job's standing, by id."""
+    columns = "--Format=" + ",".join(f"{column}:\x1f" for column in _STANDING)
+    text = output(shell, "squeue", "--all", "--noheader", "--states=pending", columns)
+    rows = (line.replace("(null)", "").split("\x1f") for line in text.split("\n"))
+    return {
+        row[0]: Standing(int(row[1]), epoch(row[2]), row[3], row[4])
+        for row in rows
+        if len(row) > len(_STANDING) and row[1].isdecimal()
+    }
+
+
+def read_limits_text(shell: Shell, user: str) -> str:
+    """The controller's own copy of the accounts and QoS, which includes what is in use."""
+    return output(shell, "scontrol", "show", "assoc_mgr", f"users={user}")
+
+
+def default_account(limits_text: str) -> str:
+    """The account of a job that names none."""
+    match = re.search(r"\bDefAccount=([^\s(]+)", limits_text)
+    return match[1] if match else ""
+
+
+def parse_limits(limits_text: str, user: str, account: str, qos: str) -> list[Limit]:
+    """The limits over one user's jobs in one account and QoS."""
+    owned: dict[str, str] = {}
+    records = re.split(r"^(?=ClusterName=|QOS=)", limits_text, flags=re.MULTILINE)
+    accounts = {}
+    for record in records:
+        if head := re.match(r"ClusterName=\S+ Account=(\S+) UserName=([^\s(]*)", record):
+            accounts[head[1], head[2]] = record
+        elif qos and record.startswith(f"QOS={qos}("):
+            owned |= _qos_parts(record, user, account, qos)
+    owned[f"{user} in account {account}"] = accounts.get((account, user), "")
+    while record := accounts.pop((account, ""), ""):
+        owned[f"account {account}"] = record
+        account = parent[1] if (parent := re.search(r"ParentAccount=([^\s(]+)", record)) else ""
+    return [limit for owner, text in owned.items() for limit in _limits(owner, text)]
+
+
+def refusal(shell: Shell, request: Request) -> str:
+    """Why Slurm would refuse a request, or "" if it would take it. Nothing is submitted."""
+    try:
+        trial = ["sbatch", "--test-only", *to_arguments(request)]
+        checked(shell.run(trial, stdin="#!/bin/sh\ntrue\n"))
+    except Refused as error:
+        lines = re.sub("sbatch: |error: |allocation failure: ", "", str(error)).splitlines()
+        return "; ".join(lines)
+    return ""
+
+
+def _qos_parts(record: str, user: str, account: str, qos: str) -> dict[str, str]:
+    """A QoS's record holds its own limits, and then a part for each account and each user."""
+    whole, _, rest = record.partition("Account Limits")
+    per_account, _, per_user = rest.partition("User Limits")
+
+    def part(text: str, name: str) -> str:
+        # Slurm lists only those who have used the QoS since it started.
+        match = re.search(rf"^ {{6}}{re.escape(name)}(\(\d+\))?\n(( {{8}}.*\n?)*)", text, re.M)
+        return match[2] if match else ""
+
+    return {
+        f"QoS {qos}": whole,
+        f"account {account} in QoS {qos}": part(per_account, account),
+        f"{user} in QoS {qos}": part(per_user, user),
+    }
+
+
+def _limits(owner: str, text: str) -> list[Limit]:
+    limits = []
+    for name, values in re.findall(r"\b((?:Grp|Max|MinTRES)\w+)=(\S+)", text):
+        pairs = values if "TRES" in name else f"_={values}"
+        for resource, value, used in _LIMIT.findall(pairs):
+            in_use = int(used) if used else None
+            limits.append(Limit(owner, name, resource.strip("_"), int(value), in_use))
+    return limits
