@@ -46,7 +46,9 @@ def conform(frame: pl.DataFrame) -> pl.DataFrame:
     """A frame that has only some of the fields, with the others at their defaults."""
     defaults = JobRecord._field_defaults
     return frame.select(
-        (pl.col(name) if name in frame.columns else pl.lit(defaults[name])).cast(kind).alias(name)
+        (pl.col(name) if name in frame.columns else pl.lit(defaults[name]))
+        .cast(kind, strict=False)
+        .alias(name)
         for name, kind in SCHEMA.items()
     )
 

@@ -4,8 +4,8 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-from logisched.model.blocks import usable_nodes
 from logisched.model.cluster import Node, Topology
+from logisched.model.segments import free_and_working
 
 RESOURCES = ("gpu", "cpu", "memory")  # memory in GiB
 
@@ -95,10 +95,8 @@ def _capacity(amounts: Iterable[tuple[bool, float, float]]) -> Capacity:
 def _fragmentation(nodes: Sequence[Node], topology: Topology) -> Fragmentation | None:
     if not topology.blocks:
         return None
-    free = {node.name for node in nodes if node.free}
-    per_block = {block: len(free.intersection(names)) for block, names in topology.blocks.items()}
+    free, _ = free_and_working(topology, nodes, count_planned=True)
     largest = topology.block_size
     sizes = sorted({largest, *(2**power for power in range(largest.bit_length()))} - {0})
-    return Fragmentation(
-        per_block, {size: usable_nodes(per_block.values(), size) for size in sizes}
-    )
+    per_block = dict(zip(topology.blocks, free.free, strict=True))
+    return Fragmentation(per_block, {size: free.usable(size) for size in sizes})

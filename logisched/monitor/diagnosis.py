@@ -61,7 +61,9 @@ def diagnose(job_class: str, figures: Figures, patience: float, seen: Evidence) 
         .collect()
     )
     cause, why = _explain(job_class, waiters, seen) if len(waiters) else ("unclear", "")
-    return Finding(job_class, cause, f"{job_class} waits long ({', '.join(long)}). {why}".strip())
+    return Finding(
+        job_class, cause, f"Class {job_class} waits long ({', '.join(long)}). {why}".strip()
+    )
 
 
 def _explain(job_class: str, waiters: pl.DataFrame, seen: Evidence) -> tuple[Cause, str]:
@@ -104,7 +106,7 @@ def _explain(job_class: str, waiters: pl.DataFrame, seen: Evidence) -> tuple[Cau
         return "fragmentation", f"{meanwhile}. {stranded} This points to fragmentation."
     return "unclear", (
         f"{meanwhile}. Long waits at low utilization point to capacity or fragmentation: "
-        "what was free was not of the kind, or not in the place, that these jobs need."
+        "what was free was not of the kind, or not in the place, that these jobs need or may use."
     )
 
 
@@ -157,7 +159,7 @@ def sizing_hints(job_class: str, figures: Figures) -> Iterator[str]:
         ("out_of_memory", "run out of memory: ask for more"),
     ):
         if (count := figures.failures.get(cause, 0)) >= 0.05 * runs:
-            yield f"{job_class}: {count} of {runs} jobs {text}."
+            yield f"Of {runs} jobs of class {job_class}, {count} {text}."
     for resource, text in (
         ("gpu", "of their GPUs' time: ask for fewer, or feed them faster"),
         ("cpu", "of their CPUs' time: ask for fewer"),
@@ -165,4 +167,4 @@ def sizing_hints(job_class: str, figures: Figures) -> Iterator[str]:
         ("time", "of their time limits: shorter limits let backfill start them sooner"),
     ):
         if (used := figures.measured_use_ratio.get(resource, 1)) < 0.25:
-            yield f"{job_class}: jobs use {used:.0%} {text}."
+            yield f"Jobs of class {job_class} use {used:.1%} {text}."

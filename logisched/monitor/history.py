@@ -40,7 +40,14 @@ _TABLES = f"""
     PRAGMA user_version = {VERSION};
     COMMIT;
 """
-_INSERT = f"INSERT OR REPLACE INTO attempts ({_COLUMNS}) VALUES ({', '.join('?' * len(_FIELDS))})"
+_INSERT = f"REPLACE INTO attempts ({_COLUMNS}) VALUES ({', '.join('?' * len(_FIELDS))})"
+_KNOWN = """SELECT state, start, "end", comment, gpus, gpu_type FROM attempts
+    WHERE id = ? AND submit = ?"""
+_AS_LOST = _COLUMNS.replace('"state"', f"'{State.LOST}'").replace('"end"', "max(start, ?)")
+_LOSE = (
+    f"REPLACE INTO attempts ({_COLUMNS}) SELECT {_AS_LOST} FROM attempts WHERE id=? AND submit=?"
+)
+_MARK = "REPLACE INTO marks VALUES (?, ?)"
 _ADD = """INSERT INTO totals VALUES (?, ?, ?, ?)
     ON CONFLICT (name, job_class, label) DO UPDATE SET value = value + excluded.value"""
 
@@ -82,11 +89,9 @@ class History:
         with self._transaction():
             running = set(self._db.execute('SELECT id, submit FROM attempts WHERE "end" IS NULL'))
             self._store((r for key, r in seen.items() if r.end or key not in running), final=False)
-            self._db.executemany(
-                f"REPLACE INTO attempts ({_COLUMNS}) SELECT {_as_lost()} FROM attempts "
-                "WHERE id = ? AND submit = ?",
-                ((now, *key) for key in running - seen.keys()),
-            )
+            last_seen = self.mark("queue") or now
+            self._db.executemany(_LOSE, ((last_seen, *key) for key in running - seen.keys()))
+            self._db.execute(_MARK, ("queue", now))
 
     def attempts(self, since: float) -> pl.DataFrame:
         """Those that are running or ended since then. `since` may only move forward."""
@@ -123,7 +128,7 @@ class History:
     def set_marks(self, **times: float) -> None:
         """Remember how far the reading has come."""
         with self._transaction():
-            self._db.executemany("REPLACE INTO marks VALUES (?, ?)", times.items())
+            self._db.executemany(_MARK, times.items())
 
     def forget(self, before: float) -> None:
         """Drop the attempts that ended before a time."""
@@ -137,15 +142,18 @@ class History:
     def _store(self, records: Iterable[JobRecord], final: bool) -> None:
         started, ended, row_of = [], [], attrgetter(*_FIELDS)
         for record in records:
-            tag = Tag.parse(record.comment)  # the rest of a comment is the user's own business
-            record = record._replace(comment=str(tag or ""), submit=record.submit or 0)
-            state, start, end = self._db.execute(
-                'SELECT max(state), start, "end" FROM attempts WHERE id = ? AND submit = ?',
-                (record.id, record.submit),
-            ).fetchone()
+            known = self._db.execute(_KNOWN, (record.id, record.submit or 0)).fetchone()
+            state, start, end, tag, gpus, gpu_type = known or (None,) * 6
             end_known = end is not None and state != State.LOST
             if end_known and not final:
                 continue
+            # Many sites leave comments and GPUs out of accounting, where the queue showed them.
+            record = record._replace(
+                submit=record.submit or 0,
+                comment=str(Tag.parse(record.comment) or tag or ""),  # and none of the user's text
+                gpus=record.gpus or gpus or record.gpus,
+                gpu_type=record.gpu_type or gpu_type or "",
+            )
             if record.start and start is None:
                 started.append(record)
             if record.end and not end_known:
@@ -184,7 +192,3 @@ class History:
             yield
         except (sqlite3.Error, OSError) as error:
             raise StorageError(f"The history {self._path} cannot be used: {error}") from error
-
-
-def _as_lost() -> str:
-    return _COLUMNS.replace('"state"', f"'{State.LOST}'").replace('"end"', "max(start, ?)")

@@ -65,8 +65,8 @@ def _allocation(report: Report) -> str | None:
     with charts.figure(*_SIZE) as figure:
         axes = figure.subplots()
         for resource, use in report.utilization.items():
-            step = (report.until - report.since) / len(use.series)
-            middles = (report.since + step * (at + 0.5) for at in range(len(use.series)))
+            step = (report.until - use.since) / len(use.series)
+            middles = (use.since + step * (at + 0.5) for at in range(len(use.series)))
             whole = use.capacity or use.peak
             of = f"of {whole:,.0f}" if use.capacity else f"of peak {whole:,.0f}"
             axes.plot(

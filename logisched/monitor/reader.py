@@ -2,15 +2,15 @@
 
 import time
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import polars as pl
 
 from logisched.model.cluster import Node, Topology
-from logisched.model.errors import LogischedError, Unsupported
+from logisched.model.errors import ConfigError, LogischedError, SlurmError, Unsupported
 from logisched.model.records import JobRecord
 from logisched.model.site import Site
 from logisched.model.states import State
@@ -74,7 +74,7 @@ class Monitor:
         def read(source: str, call: Callable[[], T]) -> T | None:
             try:
                 answer = call()
-            except LogischedError as error:
+            except (SlurmError, ConfigError, Unsupported) as error:
                 errors[source] = error
                 return None
             self._read_at[source] = self._clock()
@@ -82,11 +82,10 @@ class Monitor:
 
         self._skipped_rows = 0
         with ThreadPoolExecutor(2) as pool:
+            reading_queue = pool.submit(read, "queue", self._read_queue)
             reading_nodes = pool.submit(read, "nodes", self._read_nodes)
-            reading_accounting = pool.submit(read, "accounting", self._catch_up)
-            queue = read("queue", self._read_queue)
-            nodes = reading_nodes.result() or []
-            reading_accounting.result()
+            read("accounting", lambda: self._catch_up(after=reading_queue))
+            queue, nodes = reading_queue.result(), reading_nodes.result() or []
         if "accounting" in errors:
             self._accounting_up_since = None
         notes = [f"Slurm's {source} could not be read: {error}" for source, error in errors.items()]
@@ -109,11 +108,14 @@ class Monitor:
 
     def _report(self, queue: list[JobRecord], nodes: list[Node], notes: list[str]) -> Report:
         now = self._clock()
-        self._history.record_queue(queue, now)
         known = self._history.attempts(now - self._window)
         pending = to_frame([record for record in queue if record.state is State.PENDING])
         # Accounting may have been read a moment later, and know that one of these has run.
         pending = pending.join(known, ["id", "submit"], "anti")
+        if not self._history.mark("accounted") and known["end"].count():
+            notes.append(
+                "Accounting has given no records. Only jobs seen in the queue are counted."
+            )
         if self._skipped_rows:
             notes.append(f"Rows of Slurm's output that could not be read: {self._skipped_rows}.")
         return analyze(
@@ -132,7 +134,9 @@ class Monitor:
         if self._clock() - self._privacy_at > _SETTLE:  # these seldom change
             self._private = bool(self._shell and hides_jobs(self._shell))
             self._privacy_at = self._clock()
-        return self._noting_skipped(self._backend.queue())
+        queue = self._noting_skipped(self._backend.queue())
+        self._history.record_queue(queue, self._clock())
+        return queue
 
     def _read_nodes(self) -> list[Node]:
         if self._clock() - self._topology_at > _SETTLE:
@@ -152,12 +156,10 @@ class Monitor:
 
         # A job may have started between the two reads, so ask once more.
         with suppress(LogischedError):
-            self._private = self._private or (
-                hidden(queue) and hidden(self._backend.queue())
-            )
+            self._private = self._private or (hidden(queue) and hidden(self._backend.queue()))
         return self._private
 
-    def _catch_up(self) -> None:
+    def _catch_up(self, after: Future[Any]) -> None:
         """Read accounting from where it was left.
 
         After an outage the controller delivers old records late. So the unsettled span is swept
@@ -172,8 +174,10 @@ class Monitor:
         while since < now:
             until = min(since + _CHUNK, now)
             records = self._noting_skipped(self._backend.accounting(since, until + 1))
+            after.result()  # the queue's tags go in first, and one thread writes at a time
             history.record_accounting(r for r in records if (r.end or 0) >= now - self._retention)
-            history.set_marks(read=max(read, until), settled=settled)
+            accounted = {"accounted": until} if records else {}
+            history.set_marks(read=max(read, until), settled=settled, **accounted)
             since = until
         self._accounting_up_since = up_since
         if sweep:

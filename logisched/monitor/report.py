@@ -19,6 +19,7 @@ from logisched.monitor.timeline import Timeline, Utilization
 from logisched.slurm.dump import read_dump
 
 FORMAT_VERSION = 1
+_MANY_JOBS = 100  # enough for the earliest end to tell where a dump's window begins
 ONLY_OWN_JOBS = (
     "Slurm hides other users' jobs from this account (PrivateData). "
     "The figures on jobs cover only those it can see, not the cluster."
@@ -69,13 +70,15 @@ def analyze(
     capacity: Mapping[str, float] | None = None,
     nodes: Sequence[Node] = (),
     topology: Topology | None = None,
+    complete_since: float | None = None,
     sees_all_jobs: bool = True,
     max_groups: int | None = None,
     notes: Iterable[str] = (),
 ) -> Report:
     """Compute every KPI of some attempts.
 
-    The window is all of their time, unless `since` or `until` narrow it. `capacity` gives the
+    The window is all of their time, unless `since` or `until` narrow it; utilization starts at
+    `complete_since`, before which jobs are missing. `capacity` gives the
     cluster's gpu, cpu and memory (GiB) where there are no `nodes` to count. Beyond `max_groups`,
     the rarest classes, partitions, teams and GPU types are counted together as `other`.
     """
@@ -101,7 +104,7 @@ def analyze(
     # With part of the jobs, a busy cluster would look idle.
     utilization, diagnosis = {}, []
     if sees_all_jobs:
-        timeline = Timeline(attempts, since, until)
+        timeline = Timeline(attempts, max(since, complete_since or since), until)
         utilization = {r: timeline.utilization(r, installed.get(r)) for r in RESOURCES}
         utilization = {r: use for r, use in utilization.items() if use.peak}
         seen = Evidence(attempts, timeline, installed, nodes, hardware and hardware.fragmentation)
@@ -149,9 +152,20 @@ def analyze_dump(
     site = site or Site()
     dump = read_dump(path, columns, time_zone or site.policy.time_zone)
     frame = conform(dump.jobs) if isinstance(dump.jobs, pl.DataFrame) else to_frame(dump.jobs)
+    notes = dump.notes
+    del dump  # it may be large
     first, until = _window(frame, None, None)
-    since = max(first, until - window) if window else first
-    return analyze(frame, site, since=since, until=until, capacity=capacity, notes=dump.notes)
+    # sacct also gives the long jobs that reach into its window, but none that ended before it.
+    first_end = frame.select(pl.col("end").min()).item() if len(frame) >= _MANY_JOBS else None
+    return analyze(
+        frame,
+        site,
+        since=max(first, until - window) if window else first,
+        until=until,
+        capacity=capacity,
+        complete_since=first_end if first_end and first_end < until else None,
+        notes=notes,
+    )
 
 
 def _window(frame: pl.DataFrame, since: float | None, until: float | None) -> tuple[float, float]:

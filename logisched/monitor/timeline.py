@@ -14,6 +14,7 @@ POINTS = 120
 class Utilization:
     """One resource's allocation over a window, weighted by time. Ratios need a known capacity."""
 
+    since: float
     capacity: float | None
     mean: float
     peak: float
@@ -21,7 +22,7 @@ class Utilization:
     mean_ratio: float | None
     ratio_variance: float | None
     series: list[float]
-    """The mean over each of `POINTS` equal steps of the window."""
+    """The mean over each of `POINTS` equal steps from `since` on."""
 
 
 def held(resource: str) -> pl.Expr:
@@ -72,6 +73,7 @@ class Timeline:
         edges = pl.Series([self.since + span * point / POINTS for point in range(POINTS + 1)])
         series = self._area_until(resource, edges).diff().drop_nulls() * POINTS / span
         return Utilization(
+            since=self.since,
             capacity=capacity,
             mean=mean,
             peak=self._steps.select(pl.col(resource).max()).item(),

@@ -9,7 +9,7 @@ from logisched.slurm.ids import JobId
 
 CLOCK_PATTERN = r"^(?:(\d{1,6})-)?(?:(\d{1,6}):)?(\d{1,2}):(\d{1,2}(?:\.\d{1,9})?)$"
 CLOCK_UNITS = (86400, 3600, 60, 1)
-SIZE_PATTERN = r"^(\d{1,18}(?:\.\d{1,9})?)([KMGTP]?)$"
+SIZE_PATTERN = r"^(\d{1,15}(?:\.\d{1,9})?)([KMGTP]?)$"
 MIB_PER_UNIT = {"": 2.0**-20, "K": 2.0**-10, "M": 1.0, "G": 2.0**10, "T": 2.0**20, "P": 2.0**30}
 NO_NODES = ("", "None assigned", "(null)")
 
@@ -36,12 +36,13 @@ def parse_tres(tres: str) -> Amounts:
         if name.startswith("gres/gpu:")
     }
     memory = entries.get("mem", "").upper()
+    mib = parse_size(memory + "M" * memory.isdecimal())
     return Amounts(
         nodes=parse_count(entries.get("node", "")),
         cpus=parse_count(entries.get("cpu", "")),
         gpus=parse_count(entries.get("gres/gpu", "")) or sum(typed.values()),
-        gpu_type=max(typed, key=typed.__getitem__, default=""),
-        memory_mib=round(parse_size(memory + "M" * memory.isdecimal()) or 0) or None,
+        gpu_type=next(iter(typed)) if len(typed) == 1 else "",
+        memory_mib=round(mib) if mib and mib < 2**53 else None,
     )
 
 

@@ -14,6 +14,7 @@ from logisched.slurm.sacct import GPU_PERCENT_USED, MEMORY_USED
 
 TIMES = ("submit", "eligible", "start", "end")
 ONLY_OF_JOBS = ("partition", "qos", "user", "timelimit")  # sacct leaves these empty for steps
+_NAMES = ("account", "partition", "qos", "cluster", "reason")
 KEYS = frozenset({
     *TIMES, *ONLY_OF_JOBS, "jobid", "jobidraw", "state", "account", "cluster", "comment", "reason",
     "nodelist", "exitcode", "alloctres", "reqtres", "allocgres", "alloccpus", "ncpus", "nnodes",
@@ -29,64 +30,61 @@ def read_fields(cells: pl.DataFrame) -> pl.DataFrame:
         """The first of these columns that the file has."""
         return next((pl.col(key) for key in keys if key in cells.columns), pl.lit(""))
 
-    def each(function: Callable[[str], Any], kind: type[pl.DataType], text: pl.Expr) -> pl.Expr:
-        distinct = cells.select(text.unique()).to_series()
+    def each(function: Callable[[str], Any], kind: type[pl.DataType], *keys: str) -> pl.Expr:
+        distinct = cells.select(cell(*keys).unique()).to_series()
         results = pl.Series([function(value.strip()) for value in distinct], dtype=kind)
-        return text.replace_strict(distinct, results, default=None, return_dtype=kind)
-
-    def amount(field: str, kind: type[pl.DataType] = pl.Int32) -> pl.Expr:
-        return each(lambda text: getattr(values.parse_tres(text), field), kind, pl.col("tres"))
+        return cell(*keys).replace_strict(distinct, results, default=None, return_dtype=kind)
 
     allocated = cell("alloctres").str.contains("=", literal=True)
-    cells = cells.with_columns(
-        tres=pl.when(allocated).then(cell("alloctres")).otherwise(cell("reqtres"))
+    no_nodes = cell("nodelist").str.contains(r"(?i)^\s*(none assigned|\(null\))?\s*$")
+    usage = cell("tresusageintot")
+    memory_used = pl.coalesce(
+        _mebibytes(usage.str.extract(MEMORY_USED)),
+        _mebibytes(cell("maxrss")) * each(_count, pl.Int32, "ntasks"),
     )
-    usage, job_id = cell("tresusageintot"), cell("jobid", "jobidraw").str.strip_chars()
-    of_steps = _mebibytes(cell("maxrss")) * each(_count, pl.Int32, cell("ntasks"))
-    return cells.with_columns(
-        id=job_id,
-        state=each(_state, pl.String, cell("state")),
-        **{
-            name: each(_name, pl.String, cell(name))
-            for name in ("account", "partition", "qos", "cluster")
-        },
-        comment=cell("comment").str.extract(r"^\s*(logisched:\S+)").fill_null(""),
-        reason=each(str, pl.String, cell("reason")),
+    elapsed = pl.coalesce(
+        cell("elapsedraw").cast(pl.Float64, strict=False), _clock(cell("elapsed"))
+    )
+    fields = {
+        "id": cell("jobid", "jobidraw").str.strip_chars(),
+        "state": each(_state, pl.String, "state"),
+        **{name: each(_name, pl.String, name) for name in _NAMES},
+        "comment": cell("comment").str.extract(r"^\s*(logisched:\S+)").fill_null(""),
         **{name: _iso_time(cell(name)) for name in TIMES},
         **{f"{name}_text": _unread_time(cell(name)) for name in TIMES},
-        elapsed=pl.coalesce(
-            cell("elapsedraw").cast(pl.Float64, strict=False), _clock(cell("elapsed"))
-        )
-        if "end" not in cells.columns
-        else pl.lit(None, pl.Float64),
-        time_limit=pl.coalesce(
-            each(values.parse_clock, pl.Float32, cell("timelimit")),
-            each(_count, pl.Float32, cell("timelimitraw")) * 60,
+        **({} if "end" in cells.columns else {"elapsed": elapsed}),
+        "time_limit": pl.coalesce(
+            each(values.parse_clock, pl.Float32, "timelimit"),
+            each(_count, pl.Float32, "timelimitraw") * 60,
         ),
-        nodes=pl.coalesce(amount("nodes"), each(_count, pl.Int32, cell("nnodes", "allocnodes"))),
-        cpus=pl.coalesce(amount("cpus"), each(_count, pl.Int32, cell("alloccpus", "ncpus"))),
-        gpus=pl.max_horizontal(amount("gpus"), each(_gpus, pl.Int32, cell("allocgres"))),
-        gpu_type=amount("gpu_type", pl.String),
-        memory_mib=amount("memory_mib", pl.Int64),
-        exit_code=each(values.exit_code, pl.Int32, cell("exitcode")),
-        cpu_seconds=_clock(cell("totalcpu")).replace(0, None),
-        peak_memory_mib=pl.coalesce(_mebibytes(usage.str.extract(MEMORY_USED)), of_steps).replace(
-            0, None
-        ),
-        gpu_utilization=usage.str.extract(GPU_PERCENT_USED).cast(pl.Float32) / 100,
-        had_nodes=~cell("nodelist").str.contains(r"(?i)^\s*(none assigned|\(null\))?\s*$")
-        if "nodelist" in cells.columns
-        else allocated,
-        like_a_step=pl.all_horizontal(cell(key).str.strip_chars() == "" for key in ONLY_OF_JOBS),
-    ).select(_KEPT)
+        "tres": pl.when(allocated).then(cell("alloctres")).otherwise(cell("reqtres")),
+        "nodes": each(_count, pl.Int32, "nnodes", "allocnodes"),
+        "cpus": each(_count, pl.Int32, "alloccpus", "ncpus"),
+        "gpus": each(_gpus, pl.Int32, "allocgres"),
+        "exit_code": each(values.exit_code, pl.Int32, "exitcode"),
+        "cpu_seconds": _clock(cell("totalcpu")).replace(0, None),
+        "peak_memory_mib": memory_used.replace(0, None),
+        "gpu_utilization": usage.str.extract(GPU_PERCENT_USED).cast(pl.Float32) / 100,
+        "had_nodes": ~no_nodes if "nodelist" in cells.columns else allocated,
+        "like_a_step": pl.all_horizontal(cell(key).str.strip_chars() == "" for key in ONLY_OF_JOBS),
+    }
+    rows = cells.lazy().with_columns(**fields).select(*fields)
+    return rows.with_columns(pl.col("tres").cast(pl.Categorical)).collect(engine="in-memory")
 
 
-_KEPT = (
-    *("id", "state", "account", "partition", "qos", "cluster", "comment", "reason", *TIMES),
-    *(f"{name}_text" for name in TIMES),
-    *("elapsed", "time_limit", "nodes", "cpus", "gpus", "gpu_type", "memory_mib", "exit_code"),
-    *("cpu_seconds", "peak_memory_mib", "gpu_utilization", "had_nodes", "like_a_step"),
-)
+def read_amounts(jobs: pl.DataFrame) -> pl.DataFrame:
+    """Spell out the `tres` column, for the whole file at once. It beats the plain counts."""
+    distinct = jobs["tres"].unique()
+    schema = dict.fromkeys(values.Amounts._fields, pl.Int64()) | {"gpu_type": pl.String()}
+    table = pl.DataFrame([values.parse_tres(tres) for tres in distinct], schema, orient="row")
+    found = jobs.select("tres").join(table.with_columns(distinct), "tres", maintain_order="left")
+    return jobs.with_columns(
+        found["gpu_type"],
+        found["memory_mib"],
+        nodes=pl.coalesce(found["nodes"], "nodes"),
+        cpus=pl.coalesce(found["cpus"], "cpus"),
+        gpus=pl.max_horizontal(found["gpus"], "gpus"),
+    )
 
 
 def _iso_time(text: pl.Expr) -> pl.Expr:

@@ -7,7 +7,7 @@ import polars as pl
 
 from logisched import spellings
 from logisched.model.errors import InputError
-from logisched.slurm.dump.fields import ONLY_OF_JOBS, TIMES
+from logisched.slurm.dump.fields import ONLY_OF_JOBS, TIMES, read_amounts
 from logisched.slurm.values import task_count
 
 _MEASURED = ("peak_memory_mib", "gpu_utilization")
@@ -56,7 +56,7 @@ def to_jobs(
     jobs = _fold_steps(rows, tells_steps=any(key in keys for key in ONLY_OF_JOBS))
     if jobs.is_empty():
         raise InputError("it holds only job steps, and no jobs")
-    return _without_repeats(_settle(jobs, keys), notes), notes
+    return _without_repeats(_settle(read_amounts(jobs), keys), notes), notes
 
 
 def _read_times(rows: pl.DataFrame, time_zone: str | None, notes: list[str]) -> pl.DataFrame:
