@@ -14,9 +14,7 @@ Cluster = Annotated[
 ]
 Backend = Annotated[
     str | None,
-    typer.Option(
-        "--backend", envvar="LOGISCHED_BACKEND", help="sbatch, rest, pyslurm, ssh or local."
-    ),
+    typer.Option("--backend", help="sbatch, rest, pyslurm, ssh or local."),
 ]
 
 

@@ -2,13 +2,22 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from datetime import datetime
+from datetime import datetime, timedelta
 from typing import Annotated, Any, Literal, Protocol, Self
 
-from pydantic import AfterValidator, Field, PlainValidator, model_validator
+from pydantic import (
+    AfterValidator,
+    Field,
+    PlainSerializer,
+    PlainValidator,
+    ValidationInfo,
+    model_validator,
+)
 
 from logisched.model.base import Settings
-from logisched.model.units import Size, Span, seconds
+from logisched.model.units import Size, Span, parse_duration, seconds
+
+RESOLVED = "resolved"
 
 
 class HasId(Protocol):
@@ -24,6 +33,16 @@ def _job_ids(jobs: Any) -> tuple[str, ...]:
     return tuple(str(getattr(job, "id", job)) for job in jobs)
 
 
+def _moment(value: object) -> datetime | timedelta:
+    if isinstance(value, str) and re.match(r"\d{4}-\d\d-\d\d", value):
+        value = datetime.fromisoformat(value)
+    return value.astimezone() if isinstance(value, datetime) else parse_duration(value)
+
+
+def _moment_text(moment: datetime | timedelta) -> str:
+    return moment.isoformat() if isinstance(moment, datetime) else f"{seconds(moment):.3f}s"
+
+
 def _text(value: str) -> str:
     if "\0" in value:
         raise ValueError("cannot hold a NUL character")
@@ -33,7 +52,10 @@ def _text(value: str) -> str:
 Text = Annotated[str, AfterValidator(_text)]
 Count = Annotated[int, Field(ge=1, le=1_000_000)]
 Gpus = Annotated[int, Field(ge=0, le=1_000_000)]
-Jobs = Annotated[Sequence[HasId | str], PlainValidator(_job_ids)]
+Jobs = Annotated[Sequence[HasId | str], PlainValidator(_job_ids), PlainSerializer(list)]
+Moment = Annotated[
+    datetime | timedelta | str, PlainValidator(_moment), PlainSerializer(_moment_text)
+]
 Variable = Annotated[str, Field(pattern=r"^[A-Za-z_][A-Za-z0-9_]*$")]
 Word = Annotated[str, Field(pattern=r"^[\w.-]+$")]
 
@@ -100,7 +122,7 @@ class JobClass(Settings):
     time: Span | None = None
     min_time: Span | None = None  # backfill may shorten `time` to this
     save_time: Span | None = None  # it is told to stop this long before its time limit
-    begin: datetime | Span | None = None
+    begin: Moment | None = None  # a date and time, or a delay such as "2h"
     planned: Planned | None = None
     requeue: bool = False  # it may be preempted, and then runs again
     borrow: bool = False  # it may use reserved nodes while they stand idle
@@ -119,7 +141,9 @@ class JobClass(Settings):
     options: Mapping[str, Text | int | bool] = {}  # further sbatch options, by long name
 
     @model_validator(mode="after")
-    def _check(self) -> Self:
+    def _check(self, info: ValidationInfo) -> Self:
+        if info.context == RESOLVED:  # defaults have been filled in, and may look like a clash
+            return self
         given = self.model_fields_set
         if self.memory and self.memory_per_gpu and {"memory", "memory_per_gpu"} <= given:
             raise ValueError("give memory or memory_per_gpu, not both")

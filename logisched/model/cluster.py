@@ -50,3 +50,4 @@ class ClusterFacts:
     partitions: Mapping[str, Limits]
     qos: Mapping[str, Limits]  # empty without accounting
     max_array_size: int = 1001
+    min_job_age: int = 0  # for at least this many seconds, the controller remembers an ended job

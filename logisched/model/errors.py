@@ -17,6 +17,10 @@ class ConfigError(InputError):
     """The config is wrong, or does not fit the cluster."""
 
 
+class NoSlurm(ConfigError):
+    """Slurm's commands are not on this machine."""
+
+
 class Unsupported(LogischedError):
     """This backend or Slurm release cannot do what was asked."""
 

@@ -47,3 +47,9 @@ class Request:
     # These two may hold secrets.
     script: str = field(default="", repr=False)
     environment: Mapping[str, str] | None = field(default=None, repr=False)  # None: the cluster's
+
+    @property
+    def ranks(self) -> int:
+        """How many copies of the work it starts."""
+        parts = (self, *self.components)
+        return sum((part.nodes or 1) * (part.tasks_per_node or 1) for part in parts)

@@ -7,8 +7,9 @@ from typing import Any, Literal, Self, TypeVar
 from pydantic import Field, ValidationError, field_validator, model_validator
 
 from logisched.model.base import Settings, explain
-from logisched.model.classes import BUILT_IN, JobClass, Word
+from logisched.model.classes import BUILT_IN, RESOLVED, JobClass, Word
 from logisched.model.connection import Connection
+from logisched.model.control import ControlSettings
 from logisched.model.costs import Costs
 from logisched.model.errors import ConfigError, InputError
 from logisched.model.monitoring import MonitorSettings
@@ -29,6 +30,7 @@ class Site(Settings):
     policy: Policy = Field(default_factory=Policy)
     costs: Costs = Field(default_factory=Costs)
     monitor: MonitorSettings = Field(default_factory=MonitorSettings)
+    control: ControlSettings = Field(default_factory=ControlSettings)
 
     @field_validator("classes")
     @classmethod
@@ -117,7 +119,8 @@ class Site(Settings):
         try:
             known = JobClass.model_fields.keys()
             own_fields = cls.model_fields.keys() - known
-            checked = JobClass(**{k: v for k, v in values.items() if k not in own_fields})
+            ours = {name: value for name, value in values.items() if name not in own_fields}
+            checked = JobClass.model_validate(ours, context=RESOLVED)
         except ValidationError as error:
             raise ConfigError(f"[classes.{label}] {explain(error)}") from None
         return {name: getattr(checked, name) for name in known}

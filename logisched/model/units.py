@@ -6,7 +6,7 @@ from datetime import timedelta
 from decimal import Decimal
 from typing import Annotated
 
-from pydantic import PlainValidator
+from pydantic import PlainSerializer, PlainValidator
 
 from logisched.model.errors import InputError
 
@@ -97,7 +97,11 @@ def _positive_size(value: object) -> str:
 Duration = Annotated[timedelta, PlainValidator(parse_duration)]
 """A length of time in a config file. It may be zero."""
 
-Span = Annotated[timedelta | str, PlainValidator(_positive_duration)]
+Span = Annotated[
+    timedelta | str,
+    PlainValidator(_positive_duration),
+    PlainSerializer(lambda span: f"{seconds(span):.3f}s", when_used="json"),
+]
 """A length of time above zero. It admits text, so that `time="8h"` type-checks."""
 
 Size = Annotated[str, PlainValidator(_positive_size)]

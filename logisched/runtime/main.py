@@ -7,7 +7,9 @@ import pickle
 import sys
 import traceback
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
+from types import CoroutineType
 from typing import Any
 
 import cloudpickle
@@ -27,18 +29,29 @@ def main() -> None:
     header, function, calls = _load(folder, task)
     failed = False
     for item, (args, kwargs) in enumerate(calls, task * header["pack"]):
-        path = folder / f"{layout.RESULT}.{item}"
-        if header["map"] and path.exists():
-            failed |= not pickle.loads(path.read_bytes())["ok"]
+        result, error = (folder / f"{name}.{item}" for name in (layout.RESULT, layout.ERROR))
+        if header["map"]:
+            job.item = item
+            if error.exists():
+                failed = True
+                continue
+        elif job.attempt > 1:
+            error.unlink(missing_ok=True)  # Slurm saw fit to try again
+        if job.world_size == 1 and result.exists():
             continue
-        job.item = item if header["map"] else None
-        outcome = _call(function, args, kwargs)
-        # An error after a notice is most likely the notice's doing, such as a killed worker.
-        if outcome is None or (job.told_to_stop and not outcome["ok"]):
-            sys.exit(_ask_to_resume(folder, task, header["resumable"]))
-        failed |= not outcome["ok"]
-        if not outcome["ok"] or (job.rank == 0 and (job.world_size == 1 or not path.exists())):
-            _write(path, pickle.dumps(outcome))
+        try:
+            value = _call(function, args, kwargs)
+            if job.rank == 0:
+                _write(result, cloudpickle.dumps(value))
+        except BaseException as exception:
+            if not isinstance(exception, ResumeLater):
+                traceback.print_exc()
+            # An error after a notice is most likely the notice's doing, such as a killed worker.
+            if isinstance(exception, ResumeLater) or job.told_to_stop:
+                sys.exit(_ask_to_resume(folder, task, header["resumable"]))
+            failed = True
+            if not error.exists():  # the first rank to fail knows the cause
+                _write(error, pickle.dumps((traceback.format_exc(), _pickled(exception))))
     sys.exit(int(failed))
 
 
@@ -55,30 +68,24 @@ def _load(folder: Path, task: int) -> tuple[dict[str, Any], Callable[..., Any], 
         function = pickle.loads(file.read(sizes[0]))
         file.seek(sum(sizes[1 : task + 1]), os.SEEK_CUR)
         calls = pickle.loads(file.read(sizes[task + 1]))
-    if current().attempt > 1 and current().rank == 0 and not header["map"]:
-        (folder / f"{layout.RESULT}.0").unlink(missing_ok=True)  # an interrupted attempt's
     return header, function, calls
 
 
-def _call(function: Callable[..., Any], args: Any, kwargs: Any) -> dict[str, Any] | None:
-    """The outcome, or None if it is to be resumed. Its value is pickled apart from the rest."""
-    try:
-        value = function(*args, **kwargs)
-        if hasattr(value, "__await__") and hasattr(value, "send"):
-            import asyncio
+def _call(function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
+    value = function(*args, **kwargs)
+    if isinstance(value, CoroutineType):
+        import asyncio
 
-            value = asyncio.run(value)
-        return {"ok": True, "value": cloudpickle.dumps(value if current().rank == 0 else None)}
-    except ResumeLater:
-        return None
-    except BaseException as error:
-        text = traceback.format_exc()
-        print(text, file=sys.stderr)
-        try:
-            pickled = cloudpickle.dumps(error) if isinstance(error, Exception) else b""
-        except Exception:
-            pickled = b""
-        return {"ok": False, "value": pickled, "traceback": text}
+        return asyncio.run(value)
+    return value
+
+
+def _pickled(exception: BaseException) -> bytes:
+    """Nothing for an exception that cannot travel, or that would end the caller's program."""
+    with suppress(Exception):
+        if isinstance(exception, Exception):
+            return bytes(cloudpickle.dumps(exception))
+    return b""
 
 
 def _ask_to_resume(folder: Path, task: int, resumable: bool) -> int | str:

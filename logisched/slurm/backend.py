@@ -52,8 +52,8 @@ class Backend(Protocol):
     def topology(self) -> Topology:
         """The blocks, if there are any."""
 
-    def queue(self) -> list[JobRecord]:
-        """Everyone's pending and running jobs."""
+    def queue(self, *, ended: bool = False) -> list[JobRecord]:
+        """Everyone's pending and running jobs, and with `ended`, all that the controller has."""
 
     def accounting(self, since: float, until: float) -> list[JobRecord]:
         """Everyone's attempts in this window. It may include some from outside."""

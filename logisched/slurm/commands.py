@@ -12,10 +12,10 @@ from logisched.model.tag import Tag
 from logisched.slurm.facts import read_facts
 from logisched.slurm.ids import JobId, by_cluster, chunks, on_cluster
 from logisched.slurm.options import dependency_text, from_now, to_arguments
-from logisched.slurm.shell import Shell, checked, output
+from logisched.slurm.shell import MOVED_ON, Shell, checked, output
 from logisched.slurm.watching import SACCT, SQUEUE, parse_sacct, parse_squeue
 
-_GONE = re.compile("Invalid job id|already complet|already finished|no longer pending", re.I)
+_GONE = MOVED_ON
 
 
 class CommandBackend:
@@ -94,10 +94,10 @@ class CommandBackend:
         except Refused:  # some releases call it an error to have none
             return Topology()
 
-    def queue(self) -> list[JobRecord]:
+    def queue(self, *, ended: bool = False) -> list[JobRecord]:
         from logisched.slurm.squeue import read_queue
 
-        return read_queue(self._shell)
+        return read_queue(self._shell, ended=ended)
 
     def accounting(self, since: float, until: float) -> list[JobRecord]:
         from logisched.slurm.sacct import read_accounting
@@ -115,7 +115,7 @@ class CommandBackend:
         """Run a command for which a job that has moved on is no error."""
         reply = self._shell.run(argv)
         complaints = (reply.stderr if reply.code else "").splitlines()
-        if complaints and all(map(_GONE.search, complaints)):
+        if complaints and all(map(MOVED_ON.search, complaints)):
             return reply.stdout
         if not reply.code and "slurm_load" in reply.stderr:
             raise Unavailable(reply.stderr.strip())

@@ -56,6 +56,6 @@ def by_cluster(ids: Iterable[str]) -> dict[str, list[str]]:
     return groups
 
 
-def chunks(ids: list[str]) -> Iterator[list[str]]:
+def chunks(ids: list[str], size: int = _IDS_PER_CALL) -> Iterator[list[str]]:
     """As many ids at a time as fit a command line."""
-    return (ids[start : start + _IDS_PER_CALL] for start in range(0, len(ids), _IDS_PER_CALL))
+    return (ids[start : start + size] for start in range(0, len(ids), size))

@@ -19,6 +19,10 @@ claim() {{
     ln -sn -- "$2" "$LOGISCHED_JOB_FOLDER/$1" 2>/dev/null ||
         [ "$(readlink -- "$LOGISCHED_JOB_FOLDER/$1")" = "$2" ]
 }}
+leave() {{
+    claim "{layout.STOPPED}.$LOGISCHED_JOB_TASK.$LOGISCHED_JOB_ATTEMPT" "$1"
+    exit "$1"
+}}
 finish() {{
     claim "{layout.EXIT}.$LOGISCHED_JOB_TASK" "$1"
     exit "$1"
@@ -69,14 +73,16 @@ _RESUME = f"""\
 if rm -- "$LOGISCHED_JOB_FOLDER/{layout.RESUME}.$LOGISCHED_JOB_TASK" 2>/dev/null; then
     LOGISCHED_JOB_CODE={layout.RESUME_LATER}
 fi
-if ((LOGISCHED_JOB_CODE == {layout.RESUME_LATER} && SLURM_RESTART_COUNT < {layout.MAX_RESUMES})); then
+if ((LOGISCHED_JOB_CODE == {layout.RESUME_LATER})) &&
+    ((SLURM_RESTART_COUNT < {layout.MAX_RESUMES})); then
     {{requeue}}
     exit {layout.RESUME_LATER}
 fi"""
 # A job that is no longer running was cancelled, or is requeued already.
 _REQUEUE = """\
 LOGISCHED_JOB_ID=${SLURM_ARRAY_JOB_ID:-$SLURM_JOB_ID}${SLURM_ARRAY_TASK_ID:+_$SLURM_ARRAY_TASK_ID}
-    squeue -h -j "$LOGISCHED_JOB_ID" -o %T | grep -q RUNNING && scontrol requeue "$LOGISCHED_JOB_ID\""""
+    squeue -h -j "$LOGISCHED_JOB_ID" -o %T | grep -q RUNNING &&
+        scontrol requeue "$LOGISCHED_JOB_ID\""""
 
 
 @dataclass(frozen=True)
@@ -86,6 +92,7 @@ class Launch:
     kind: Kind
     argv: Sequence[str]  # for a script, its arguments
     folder: str
+    blobs: Sequence[str] = ()  # further files that a container must see
     source: str = ""  # a script's text
     generation: int = 0
     env: Mapping[str, str] = field(default_factory=dict)
@@ -119,7 +126,7 @@ def render(launch: Launch) -> str:
         lines.append(_RESUME.replace("{requeue}", _REQUEUE if launch.slurm else ":"))
     # A command may exit with 0 because it was told to stop; a function's 0 means a result.
     interrupted = "LOGISCHED_JOB_ENDING" + (" && LOGISCHED_JOB_CODE" * (launch.kind == "function"))
-    lines += [f"(({interrupted})) && exit $LOGISCHED_JOB_CODE", "finish $LOGISCHED_JOB_CODE\n"]
+    lines += [f"(({interrupted})) && leave $LOGISCHED_JOB_CODE", "finish $LOGISCHED_JOB_CODE\n"]
     script = "\n".join(lines)
     if "\0" in script:
         raise InputError("A command or script cannot hold a NUL character")
@@ -156,8 +163,8 @@ def _run(launch: Launch) -> str:
     command = join(launch.argv)
     if launch.kind == "script":
         command = f'"$LOGISCHED_JOB_SCRIPT" {command}'
-    mounts = [] if container is None else [launch.folder, launch.workdir, *container.mounts]
-    bound = quote(",".join(filter(None, mounts)))
+    mounts = [] if container is None else [*_needed(launch), *container.mounts]
+    bound = quote(",".join(mounts))
     if container and container.runtime == "apptainer":
         gpus = "--nv " * launch.gpus
         command = f"apptainer exec {gpus}--bind {bound} -- {quote(container.image)} {command}"
@@ -179,3 +186,7 @@ def _run(launch: Launch) -> str:
     # --overlap lets the work start steps of its own; before 23.11 srun did not inherit the CPUs.
     srun = "SLURM_OVERLAP=1 SRUN_CPUS_PER_TASK=${SLURM_CPUS_PER_TASK:-1} srun --quiet"
     return f"{srun} {' '.join(['--export=ALL', '--kill-on-bad-exit=1', *step])} -- {command}"
+
+
+def _needed(launch: Launch) -> list[str]:
+    return [f"{path}:{path}" for path in (launch.folder, launch.workdir, *launch.blobs) if path]

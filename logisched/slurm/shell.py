@@ -9,9 +9,9 @@ from functools import lru_cache
 from typing import NamedTuple, Protocol
 
 from logisched.model.errors import (
-    ConfigError,
     MayHaveArrived,
     NeverSent,
+    NoSlurm,
     QueueFull,
     Refused,
     SlurmError,
@@ -19,6 +19,9 @@ from logisched.model.errors import (
 
 READING = {"SLURM_TIME_FORMAT": "%s", "SLURM_BITSTR_LEN": "0"}
 """Makes commands print epoch seconds and whole array expressions."""
+
+MOVED_ON = re.compile("Invalid job id|already complet|already finished|no longer pending", re.I)
+"""What Slurm says when a job has started, ended or been forgotten since we last looked."""
 
 _STEERING = (
     "SLURM_", "SLURMD_", "SBATCH_", "SRUN_", "SALLOC_", "SQUEUE_", "SACCT_", "SINFO_", "SCANCEL_",
@@ -103,7 +106,7 @@ def program(name: str) -> str:
 def _program(name: str, path: str | None) -> str:
     if found := shutil.which(name, path=path):
         return found
-    raise ConfigError(
+    raise NoSlurm(
         f"{name} is not on PATH. Run this on a login node, set up the rest or ssh backend in "
         "logisched.toml, or choose the local backend to run without Slurm."
     )

@@ -80,8 +80,8 @@ class LocalBackend:
     def topology(self) -> Topology:
         return Topology()
 
-    def queue(self) -> list[JobRecord]:
-        return [row for job in self._spool for row in job.records() if not row.state.final]
+    def queue(self, *, ended: bool = False) -> list[JobRecord]:
+        return [row for job in self._spool for row in job.records() if ended or not row.state.final]
 
     def accounting(self, since: float, until: float) -> list[JobRecord]:
         rows = (row for job in self._spool for row in job.records() if row.state.final)

@@ -112,10 +112,7 @@ class Spool:
             "submit": time.time(),
             "cpus": request.cpus or 1,
             "tasks": len(request.array or ()),
-            "ranks": sum(
-                (part.nodes or 1) * (part.tasks_per_node or 1)
-                for part in (request, *request.components)
-            ),
+            "ranks": request.ranks,
         }
         job.tell("settings", json.dumps(settings))
         return job

@@ -1,0 +1,92 @@
+"""The jobs that a job waits for, and the jobs that wait for it."""
+
+from collections import defaultdict
+
+from logisched.client import lookup
+from logisched.client.cluster import Cluster, Clusters
+from logisched.client.polling import ask_slurm, by_cluster
+from logisched.client.submission import Submission
+from logisched.model.classes import JobClass
+from logisched.model.errors import InputError
+from logisched.model.site import Site
+from logisched.model.states import State
+from logisched.runtime import layout
+from logisched.slurm.ids import with_task
+
+_KINDS = {"after": "afterok", "after_failure": "afternotok", "after_any": "afterany"}
+
+
+class Parents:
+    """A job's dependencies as they stand now.
+
+    Those that have ended are settled here, because Slurm takes a forgotten job for a success.
+    """
+
+    def __init__(self, clusters: Clusters, spec: JobClass) -> None:
+        self.failed = False  # one has ended the wrong way
+        self._unfinished: list[tuple[str, Submission, int | None]] = []
+        found = [
+            (kind, *lookup.by_id(clusters, job_id))
+            for field, kind in _KINDS.items()
+            for job_id in dict.fromkeys(getattr(spec, field))
+        ]
+        for cluster, group in by_cluster(parent for _, parent, _ in found).items():
+            cluster.patiently(lambda: ask_slurm(cluster, group))  # noqa: B023 (called at once)
+        for kind, parent, task in found:
+            state = parent.status(task).state
+            if not state.final:
+                self._unfinished.append((kind, parent, task))
+            elif kind != "afterany" and (state == State.COMPLETED) != (kind == "afterok"):
+                self.failed = True
+        places = {parent.cluster for _, parent, _ in self._unfinished}
+        if len(places) > 1:
+            raise InputError("A job cannot wait for unfinished jobs on several clusters")
+        self.cluster = places.pop() if places else None  # where the job must run
+
+    @property
+    def waiting(self) -> dict[str, tuple[str, ...]]:
+        """What is left for Slurm to wait for."""
+        ids = defaultdict(list)
+        for kind, parent, task in () if self.failed else self._unfinished:
+            ids[kind].append(with_task(parent.slurm_id, task))
+        return {kind: tuple(each) for kind, each in ids.items()}
+
+    def adopt(self, token: str) -> None:
+        """Name a child in each parent's folder, so that it can follow a replacement."""
+        for _, parent, _ in self._unfinished:
+            if parent.folder:
+                parent.cluster.files.claim(f"{parent.folder}/{layout.CHILD}.{token}", token)
+
+
+def children(parent: Submission) -> list[Submission]:
+    """The submissions that depend on this one."""
+    tokens = (token for name, token in parent.listing.items() if name.startswith(layout.CHILD))
+    return [child for token in tokens if (child := lookup.by_token(parent.cluster, token))]
+
+
+def repoint(parent: Submission, new_id: str) -> None:
+    """Make a job's dependants wait for another Slurm job in its place."""
+    cluster, old = parent.cluster, parent.slurm_id
+    for child in children(parent):
+        if child.record and not child.fate:
+            waiting = Parents(cluster.family, child.record.spec).waiting
+            swapped = {
+                kind: tuple(
+                    new_id + each[len(old) :] if each.split("_")[0] == old else each for each in ids
+                )
+                for kind, ids in waiting.items()
+            }
+            if swapped:
+                cluster.patiently(lambda: cluster.backend.depend(child.slurm_id, swapped))  # noqa: B023
+
+
+def relocated(spec: JobClass, cluster: Cluster) -> JobClass:
+    """A class with the settings that another cluster has for it."""
+    table = cluster.connection.classes.get(spec.label, {})
+    theirs = Site(classes={spec.label: table}).job_class(spec.label) if table else spec
+    changes = {name: getattr(theirs, name) for name in table if name not in spec.model_fields_set}
+    moved = spec.model_copy()
+    vars(moved).update(changes | ({"gpu_partition": None} if "partition" in changes else {}))
+    if not cluster.access.on_cluster and "workdir" not in spec.model_fields_set:
+        vars(moved)["workdir"] = changes.get("workdir")
+    return moved

@@ -1,0 +1,58 @@
+"""A digest of some work that is the same in every process, which a pickle's bytes are not."""
+
+import hashlib
+import pickle
+from collections.abc import Iterator
+from contextlib import suppress
+from types import CodeType, FunctionType, ModuleType
+from typing import Any
+
+
+def fingerprint(value: object) -> str:
+    """Equal for equal functions and arguments, whatever the order of sets and dicts."""
+    return _digest(value, frozenset()).hex()
+
+
+def _digest(value: Any, enclosing: frozenset[int]) -> bytes:
+    hasher = hashlib.blake2b(type(value).__qualname__.encode(), digest_size=16)
+    if isinstance(value, bytes | bytearray):
+        hasher.update(value)
+    elif value is None or type(value) in (bool, int, float, complex, str):
+        hasher.update(ascii(value).encode())
+    elif id(value) not in enclosing:
+        enclosing |= {id(value)}
+        digests = [_digest(part, enclosing) for part in _parts(value)]
+        hasher.update(
+            b"".join(sorted(digests) if type(value) in (set, frozenset, dict) else digests)
+        )
+    return hasher.digest()
+
+
+def _parts(value: Any) -> list[Any]:
+    if type(value) in (list, tuple, set, frozenset):
+        return list(value)
+    if type(value) is dict:
+        return list(value.items())
+    if isinstance(value, ModuleType):
+        return [value.__name__]
+    if isinstance(value, CodeType):
+        return [value.co_code, value.co_consts, value.co_names]
+    if isinstance(value, FunctionType) and (
+        value.__module__ == "__main__" or "<" in value.__qualname__
+    ):
+        used = {name: value.__globals__.get(name) for name in _names(value.__code__)}
+        cells = [cell.cell_contents for cell in value.__closure__ or ()]
+        return [value.__code__, value.__defaults__, value.__kwdefaults__, cells, used]
+    if isinstance(value, type | FunctionType):
+        return [value.__module__, value.__qualname__]
+    with suppress(TypeError, pickle.PicklingError):
+        reduced = value.__reduce_ex__(4)
+        return [list(part) if isinstance(part, Iterator) else part for part in reduced]
+    import cloudpickle
+
+    return [cloudpickle.dumps(value)]
+
+
+def _names(code: CodeType) -> set[str]:
+    inner = (_names(constant) for constant in code.co_consts if isinstance(constant, CodeType))
+    return set(code.co_names).union(*inner)

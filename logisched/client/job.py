@@ -1,0 +1,298 @@
+"""A job's handle."""
+
+import codecs
+import concurrent.futures
+import pickle
+import time
+from collections import defaultdict
+from collections.abc import Callable, Generator, Iterable, Iterator
+from concurrent.futures import Future
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any, Generic, TypeVar, cast
+
+from logisched.client import dependencies, moves
+from logisched.client.polling import by_cluster
+from logisched.client.requests import describe
+from logisched.client.status import NEVER_SATISFIED, Status
+from logisched.client.submission import Submission
+from logisched.client.watcher import Watcher
+from logisched.model.classes import JobClass
+from logisched.model.errors import (
+    JobFailed,
+    LogischedError,
+    StorageError,
+    Unavailable,
+    Unsupported,
+)
+from logisched.model.request import Request
+from logisched.model.states import State
+from logisched.runtime import layout
+from logisched.slurm.ids import with_task
+from logisched.slurm.logs import log_path
+
+R = TypeVar("R", covariant=True)
+TAIL_LINES = 20
+
+
+class Job(Generic[R]):
+    """A submitted job, or one item of a map. It stays the same through requeues and moves."""
+
+    def __init__(
+        self,
+        submission: Submission,
+        watcher: Watcher,
+        task: int | None = None,
+        item: int | None = None,
+    ) -> None:
+        self._submission, self._watcher = submission, watcher
+        self._task, self._item = task, item
+        self._end: list[Future[Status]] = []
+        watcher.know(submission)
+
+    def __repr__(self) -> str:
+        return f"<Job {self.id}>"
+
+    @property
+    def id(self) -> str:
+        """Slurm's id when it was first submitted. `Client.job` takes it, from any process."""
+        return with_task(self._submission.id, self._task)
+
+    @property
+    def slurm_id(self) -> str:
+        """The id of the Slurm job that does the work now."""
+        return with_task(self._submission.slurm_id, self._task)
+
+    @property
+    def spec(self) -> JobClass | None:
+        """Its class, with the config filled in. None if logisched did not submit it."""
+        return record.spec if (record := self._submission.record) else None
+
+    @property
+    def requested(self) -> float | None:
+        """When it was first asked for, in epoch seconds."""
+        return record.requested if (record := self._submission.record) else None
+
+    @property
+    def request(self) -> Request | None:
+        """What it asks of Slurm."""
+        if (record := self._submission.record) is None:
+            return None
+        return replace(describe(record, self._submission.cluster.view), segment=record.segment)
+
+    def status(self) -> Status:
+        """How it stands, at most a second ago. Raises `Unavailable` if Slurm cannot say."""
+        try:
+            self._watcher.refresh(self._submission)
+        except Unavailable:
+            self._submission.look()
+            if not self._seen().state.final:
+                raise
+        if not self._seen().state.final and time.monotonic() - self._submission.listed > 0.1:
+            self._submission.look()
+        return self._explained(self._seen())
+
+    def done(self) -> bool:
+        """Whether it is known to have ended."""
+        with suppress(Unavailable):
+            return self._seen().state.final or self.status().state.final
+        return False
+
+    def wait(self, timeout: float | None = None) -> Status:
+        """Wait for it to end, in any way. After a `TimeoutError` the job goes on."""
+        try:
+            return self._explained(self._ending().result(timeout))
+        except TimeoutError:
+            raise TimeoutError(f"Job {self.id} has not ended after {timeout:g} s") from None
+        except KeyboardInterrupt as interrupt:
+            interrupt.add_note(f"Job {self.id} goes on; `logisched cancel {self.id}` ends it.")
+            raise
+
+    def result(self, timeout: float | None = None) -> R:
+        """The function's value; None for a command. Raises its exception, or a `JobError`."""
+        if error := self.exception(timeout):
+            raise error
+        record = self._submission.record
+        if record is None or record.kind != "function":
+            return cast(R, None)
+        values = [pickle.loads(self._read(layout.RESULT, item)) for item in self._items()]
+        return cast(R, values if record.items and self._item is None else values[0])
+
+    def exception(self, timeout: float | None = None) -> BaseException | None:
+        """What `result` would raise."""
+        status = self.wait(timeout)
+        if status.state == State.COMPLETED:
+            return None
+        if status.state == State.FAILED:
+            for item in self._items():
+                if f"{layout.ERROR}.{item}" in self._submission.listing:
+                    return self._remote_exception(item)
+        return status.error(self._tail())
+
+    def add_done_callback(self, callback: Callable[["Job[R]"], object]) -> None:
+        """Call this when the job has ended, on the watcher's thread. It must not wait for jobs."""
+        self._ending().add_done_callback(lambda _: callback(self))
+
+    def __await__(self) -> Generator[Any, None, R]:
+        import asyncio
+
+        async def result() -> R:
+            await asyncio.shield(asyncio.wrap_future(self._ending()))
+            return await asyncio.to_thread(self.result)
+
+        return result().__await__()
+
+    def cancel(self) -> None:
+        """End it, unless it has ended. An item of a map takes its whole array task with it."""
+        cancel([self])
+
+    def release(self) -> None:
+        """Let it start now, despite its `begin` time or its plan."""
+        self._submission.look()
+        cluster = self._submission.cluster
+        cluster.patiently(lambda: cluster.backend.release(self.slurm_id))
+        self._submission.polled = 0
+
+    def replace(self, **changes: Any) -> bool:
+        """Change a pending job's class, by putting a new job behind this handle.
+
+        Its key and dependants follow. False means that it had started, and goes on unchanged.
+        """
+        self._watcher.refresh(self._submission, max_age=0)
+        if self.spec is None or self._seen().state != State.PENDING:
+            return False
+        return moves.replace_job(self._submission, moves.amended(self.spec, **changes))
+
+    def resegment(self) -> bool:
+        """If it has `resegment=True`, is stuck, and a smaller segment would start it: do that."""
+        if not (self.spec and self.spec.resegment):
+            return False
+        self._watcher.refresh(self._submission)
+        return moves.resegment(self._submission)
+
+    def logs(self) -> str:
+        """All that it has printed so far."""
+        return "".join(self.stream_logs(follow=False))
+
+    def stream_logs(self, *, follow: bool = True) -> Iterator[str]:
+        """Its output in pieces, and with `follow`, until it has ended."""
+        decode = codecs.getincrementaldecoder("utf-8")(errors="replace").decode
+        for task in self._logged_tasks():
+            offset = 0
+            while True:
+                last = not follow or self._ending().done()
+                while data := self._submission.cluster.files.read_log(self._log(task), offset):
+                    offset += len(data)
+                    yield decode(data)
+                if last:
+                    break
+                concurrent.futures.wait([self._ending()], timeout=0.2)
+
+    def _seen(self) -> Status:
+        return self._submission.status(self._task, self._item)
+
+    def _ending(self) -> Future[Status]:
+        if not self._end:
+            future: Future[Status] = Future()
+            self._end.append(future)  # if two threads race, both futures resolve
+            if (status := self._seen()).state.final:
+                future.set_result(status)
+            else:
+                self._watcher.watch(self._submission, (self._task, self._item, future))
+        return self._end[0]
+
+    def _explained(self, status: Status) -> Status:
+        """Slurm ends a child that can never run, and does not always keep the reason."""
+        submission = self._submission
+        if (
+            status.state == State.CANCELLED
+            and self.spec
+            and not (submission.fate or status.started)
+        ):
+            with suppress(LogischedError):
+                if dependencies.Parents(submission.cluster.family, self.spec).failed:
+                    return replace(status, reason=NEVER_SATISFIED)
+        return status
+
+    def _items(self) -> Iterable[int]:
+        record = self._submission.record
+        if self._item is not None or record is None:
+            return [self._item or 0]
+        return record.items_of(self._task) or [0]
+
+    def _read(self, name: str, item: int) -> bytes:
+        cluster, path = self._submission.cluster, f"{self._submission.folder}/{name}.{item}"
+        if (data := cluster.patiently(lambda: cluster.files.read(path))) is None:
+            raise StorageError(f"The outcome of job {self.id} has been removed: {path}")
+        return data
+
+    def _remote_exception(self, item: int) -> BaseException:
+        traceback, pickled = pickle.loads(self._read(layout.ERROR, item))
+        failure = JobFailed(f"Job {self.id} raised this:\n{traceback.rstrip()}", self.id)
+        with suppress(Exception):  # its class may not exist here, or may not survive pickling
+            error: BaseException = pickle.loads(pickled)
+            error.__cause__ = failure
+            return error
+        return failure
+
+    def _logged_tasks(self) -> list[int | None]:
+        if self._task is not None or "%a" not in self._log_pattern():
+            return [self._task]
+        self.done()
+        names = (name.partition(".") for name in self._submission.listing)
+        logged = {int(task) for stem, _, task in names if stem == layout.LOG and task.isdecimal()}
+        return [*sorted(logged | {task for task in self._submission.rows if task is not None})]
+
+    def _log_pattern(self) -> str:
+        record = self._submission.record
+        if record is None or record.log is None or not self._submission.cluster.access.shares_files:
+            raise Unsupported(f"The log of job {self.id} is not in a place that this client knows")
+        return record.log
+
+    def _log(self, task: int | None) -> str:
+        return log_path(self._log_pattern(), self._submission.slurm_id, task, self._seen().name)
+
+    def _tail(self) -> str:
+        with suppress(LogischedError):
+            end = self._submission.cluster.files.read_log(self._log(self._task), -4000)
+            return "\n".join(end.decode(errors="replace").splitlines()[-TAIL_LINES:])
+        return ""
+
+
+def as_completed(jobs: Iterable[Job[R]], timeout: float | None = None) -> Iterator[Job[R]]:
+    """Each job as it ends, in any way."""
+    futures = {job._ending(): job for job in jobs}
+    return (futures[future] for future in concurrent.futures.as_completed(futures, timeout))
+
+
+def cancel(jobs: Iterable[Job[Any]]) -> None:
+    """End many jobs in a few calls."""
+    targets: dict[Submission, list[Job[Any]]] = defaultdict(list)
+    for job in jobs:
+        targets[job._submission].append(job)
+    started = time.monotonic()
+    for submission, (job, *_) in targets.items():
+        # A fresh look, so that no recycled id or replaced job is hit.
+        age = time.monotonic() - started
+        submission.cluster.patiently(lambda: job._watcher.refresh(submission, age))  # noqa: B023
+    for cluster, submissions in by_cluster(targets).items():
+        ids = set()
+        for submission in submissions:
+            live = [job for job in targets[submission] if not job._seen().state.final]
+            if any(job._task is None for job in live):
+                _fence(submission)
+            if not submission.missing_since:
+                ids |= {job.slurm_id for job in live}
+        if ids:
+            cluster.patiently(lambda: cluster.backend.cancel(ids))  # noqa: B023
+    for submission, (job, *_) in targets.items():
+        submission.polled = 0
+        job._watcher.hurry()
+
+
+def _fence(submission: Submission) -> None:
+    """Keep a job that has not started from starting, being replaced or being sent again."""
+    while submission.folder and not submission.fate and submission.cluster.access.shares_files:
+        path = f"{submission.folder}/{layout.FATE}.{submission.generation}"
+        submission.cluster.files.claim(path, layout.CANCELLED)
+        submission.look()

@@ -1,0 +1,205 @@
+"""Replacing a pending job: for a smaller segment, another place, or a controller that lost it."""
+
+import json
+import logging
+import secrets
+import time
+from dataclasses import replace
+from typing import Any
+
+from logisched.client import dependencies
+from logisched.client.cluster import Cluster
+from logisched.client.planner import candidates
+from logisched.client.record import Record
+from logisched.client.requests import complete, describe, log_pattern
+from logisched.client.submission import MOVED, Submission
+from logisched.client.submitter import send
+from logisched.client.work import interpreter
+from logisched.model.classes import RESOLVED, JobClass
+from logisched.model.errors import Unsupported
+from logisched.model.reasons import explain_reason
+from logisched.model.segments import free_and_working, smaller_segment
+from logisched.model.states import State
+from logisched.model.units import seconds
+from logisched.runtime import layout
+
+log = logging.getLogger("logisched")
+HANDOVER = 120  # a replacement starts after this many seconds, even if its maker dies
+ACCOUNTING_LAG = 10
+REVIVABLE_FOR = 86400
+
+
+def replace_job(old: Submission, spec: JobClass, target: Cluster | None = None) -> bool:
+    """Put a new Slurm job behind a handle, unless the old one has started. Only one ever runs.
+
+    The claim `fate.G` decides: the old job's script sets it to run, and we set it to replaced.
+    """
+    cluster, record = old.cluster, old.record
+    if record is None or not cluster.access.shares_files:
+        raise Unsupported("Replacing a job needs its folder, which this caller cannot reach")
+    old.look()
+    if old.fate or old.cluster is not cluster:
+        return False
+    target, generation, old_id = target or cluster, old.generation, old.slurm_id
+    parents = dependencies.Parents(cluster.family, spec)
+    record = replace(record, spec=spec, placed=time.time())
+    if target is not cluster and (parents.waiting or dependencies.children(old)):
+        return False  # a chain stays on one cluster
+    if parents.failed:
+        return False
+
+    request = describe(record, target.view)
+    record, begin = record.planned_as(request), request.begin
+    if target is cluster:
+        later = max(begin or 0, round(time.time()) + HANDOVER)
+        request = replace(request, begin=later, dependencies=parents.waiting)
+        new_id = send(
+            cluster, record, complete(request, record, cluster, generation + 1), generation + 1
+        )
+        cluster.store.amend(record, new_id)
+        dependencies.repoint(old, new_id)
+    else:
+        record = _copy_to(target, cluster, record)
+        record = replace(record, log=log_pattern(request, record, target))
+        # The two guards may share no files, so this one is held until the old one is fenced.
+        new_id = send(target, record, complete(replace(request, hold=True), record, target))
+        target.store.amend(record, "")
+        pointer = f"{MOVED}{target.name}:{record.token}"
+        if cluster.files.claim(f"{old.folder}/{layout.JOB}.{generation + 1}", pointer) != pointer:
+            target.patiently(lambda: target.backend.cancel([new_id]))
+            return False
+
+    fate = f"{old.folder}/{layout.FATE}.{generation}"
+    if cluster.patiently(lambda: cluster.files.claim(fate, layout.REPLACED)) != layout.REPLACED:
+        dependencies.repoint(old, old_id)
+        target.patiently(lambda: target.backend.cancel([new_id]))
+        return False
+    if not old.missing_since:  # a lost job's id may be someone else's by now
+        cluster.patiently(lambda: cluster.backend.cancel([old_id]))
+    if target is not cluster or not begin or begin < time.time():
+        target.patiently(lambda: target.backend.release(new_id))
+    if begin and begin > time.time():
+        target.patiently(lambda: target.backend.defer(new_id, begin))
+    old.look()
+    return True
+
+
+def tend(submission: Submission) -> None:
+    """Do whatever a job that has not started is due."""
+    record = submission.record
+    if record is None or submission.fate or not submission.cluster.access.shares_files:
+        return
+    if _was_lost(submission, record):
+        log.warning("The controller has lost job %s, so it is sent again", submission.id)
+        replace_job(submission, record.spec)
+        return
+    overdue = time.time() - record.waiting_since > seconds(record.spec.burst_after)
+    if (
+        overdue
+        and may_still_move(submission)
+        and _is_stuck(submission)
+        and not resegment(submission)
+    ):
+        _burst(submission, record)
+
+
+def may_still_move(submission: Submission) -> bool:
+    """Whether a job has not started, and has a smaller segment or a later place to try."""
+    record = submission.record
+    if not record or not (record.spec.resegment or len(record.spec.places) > 1):
+        return False
+    return not (submission.fate or submission.cluster.is_local or submission.status().state.final)
+
+
+def resegment(submission: Submission) -> bool:
+    """Give a stuck job that opted in a smaller segment, if it would then start."""
+    cluster, record = submission.cluster, submission.record
+    if not (record and record.spec.resegment and _is_stuck(submission)) or cluster.is_local:
+        return False
+    request = describe(record, cluster)
+    if not (request.nodes and record.segment):
+        return False
+    if explain_reason(submission.status().reason).kind == "limit":
+        return False
+    # A replacement queues behind the others, so nodes that backfill keeps for them are no use.
+    others_wait = any(
+        row.id != submission.slurm_id and row.reason in ("Resources", "Priority") and row.gpus
+        for row in cluster.backend.queue()
+    )
+    nodes = candidates(request, cluster.nodes(max_age=1))
+    room = free_and_working(cluster.topology(), nodes, count_planned=not others_wait)
+    choice = smaller_segment(request.nodes, record.segment, *room, record.spec.min_segment)
+    if choice is None:
+        return False
+    log.info("Job %s: %s", submission.id, choice.reason)
+    return replace_job(submission, amended(record.spec, segment=choice.size))
+
+
+def amended(spec: JobClass, **changes: Any) -> JobClass:
+    """A resolved class with some fields changed."""
+    checked = JobClass.model_validate(changes, context=RESOLVED)
+    return spec.model_copy(update={name: getattr(checked, name) for name in changes})
+
+
+def at_first_place(spec: JobClass, cluster: Cluster) -> tuple[JobClass, Cluster]:
+    """A class as it is in the first of its `places`, and the cluster that has that place."""
+    if not spec.places or cluster.is_local:
+        return spec, cluster
+    partition, _, name = spec.places[0].partition("@")
+    if name and name != cluster.name:
+        spec = dependencies.relocated(spec, cluster := cluster.family[name])
+    spec = spec.model_copy()
+    vars(spec).update({"partition": partition, "gpu_partition": None} if partition else {})
+    return spec, cluster
+
+
+def _burst(submission: Submission, record: Record) -> None:
+    if later := record.spec.places[1:]:
+        home = submission.cluster.family.home
+        spec, target = at_first_place(amended(record.spec, places=later), home)
+        if replace_job(submission, spec, target):
+            log.info("Job %s has moved to %s", submission.id, later[0])
+
+
+def _is_stuck(submission: Submission) -> bool:
+    status = submission.status()
+    by_choice = explain_reason(status.reason).kind in ("dependency", "deferred", "held")
+    return bool(submission.rows) and status.state == State.PENDING and not by_choice
+
+
+def _was_lost(submission: Submission, record: Record) -> bool:
+    """A controller that crashes forgets its last few seconds of submissions."""
+    now, cluster = time.time(), submission.cluster
+    ended = any(row.state != State.PENDING for rows in submission.rows.values() for row in rows)
+    if not submission.missing_since or ended or now - record.waiting_since > REVIVABLE_FOR:
+        return False
+    facts = cluster.facts()
+    if now - submission.last_alive < facts.min_job_age:  # had it been cancelled, it would show
+        return True
+    return (
+        bool(facts.qos) and submission.accounted and now - submission.missing_since > ACCOUNTING_LAG
+    )
+
+
+def _copy_to(target: Cluster, source: Cluster, record: Record) -> Record:
+    """Give a submission a folder on another cluster."""
+    call = source.files.read(f"{source.store.folder(record.token)}/{layout.CALL}")
+    changes: dict[str, Any] = {"token": record.token[:-10] + secrets.token_hex(5)}
+    if not target.access.on_cluster:
+        changes |= {"environment": None, "checksums": {}}
+    if call:
+        if not target.access.shares_files:
+            raise Unsupported(
+                f"A function cannot move to {target.name}, whose files are out of reach"
+            )
+        line, _, pickles = call.partition(b"\n")
+        header = json.loads(line)
+        if snapshot := header["sources"]:
+            data = source.files.read(snapshot) or b""
+            header["sources"] = target.store.share(snapshot.rpartition("-")[2], data)
+        argv, archive = interpreter(record.spec, target)
+        changes |= {"argv": argv, "blobs": [path for path in (header["sources"], archive) if path]}
+        call = json.dumps(header).encode() + b"\n" + pickles
+    record = replace(record, **changes)
+    target.store.create(record, call)
+    return record

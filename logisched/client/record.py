@@ -1,0 +1,97 @@
+"""What was submitted, kept so that any later process can follow or replace it."""
+
+import json
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from logisched.model.classes import RESOLVED, JobClass
+from logisched.model.errors import StorageError
+from logisched.model.request import Request
+from logisched.model.tag import Tag
+from logisched.model.units import seconds
+from logisched.runtime import layout
+from logisched.slurm.script import Kind
+
+
+@dataclass(frozen=True)
+class Record:
+    """One submission, as first asked for."""
+
+    token: str
+    requested: float
+    spec: JobClass  # with the config's settings filled in
+    kind: Kind
+    argv: Sequence[str]
+    source: str = ""  # a batch script's text
+    checksums: Mapping[str, str] = field(default_factory=dict)
+    fingerprint: str = ""  # of the work, if it has a key
+    blobs: Sequence[str] = ()  # the shared files that it needs
+    items: int = 0  # of a map
+    pack: int = 1  # items per array task
+    ranks: int = 1
+    segment: int | None = None
+    placed: float | None = None  # when a replacement was sent
+    log: str | None = None  # a Slurm filename pattern
+    environment: Mapping[str, str] | None = field(default=None, repr=False)  # if it may be moved
+
+    @property
+    def tag(self) -> Tag:
+        """What marks its Slurm jobs."""
+        return Tag(self.spec.label, self.token, int(self.requested))
+
+    @property
+    def tasks(self) -> int:
+        """The size of a map's array; 0 for other work."""
+        return -(-self.items // self.pack)
+
+    @property
+    def deadline(self) -> float | None:
+        """When its class promises a result."""
+        level = self.spec.service_level
+        return self.requested + seconds(level) if level else None
+
+    @property
+    def waiting_since(self) -> float:
+        """When its current Slurm job was sent."""
+        return self.placed or self.requested
+
+    def planned_as(self, request: Request) -> "Record":
+        """With what planning has worked out."""
+        return replace(self, ranks=request.ranks, segment=request.segment)
+
+    def items_of(self, task: int | None) -> range:
+        """The items of one task of a map, or of all."""
+        every = range(self.items)
+        return every if task is None else every[task * self.pack : (task + 1) * self.pack]
+
+    def dump(self) -> bytes:
+        """As JSON."""
+        stored = vars(self) | {"version": layout.VERSION, "spec": _dump_spec(self.spec)}
+        return json.dumps(stored).encode()
+
+    @classmethod
+    def load(cls, data: bytes) -> "Record":
+        """From JSON."""
+        try:
+            stored = json.loads(data)
+            if (version := stored.pop("version")) != layout.VERSION:
+                raise StorageError(f"A newer logisched wrote this job's folder (format {version})")
+            return cls(**stored | {"spec": _load_spec(stored["spec"])})
+        except (ValueError, KeyError, TypeError) as error:
+            raise StorageError(f"A job's record is damaged: {error}") from error
+
+
+def _dump_spec(spec: JobClass) -> dict[str, Any]:
+    fields = JobClass.__pydantic_serializer__.to_python(spec, mode="json", exclude_defaults=True)
+    return {
+        "fields": fields | {"class_name": spec.label, "components": []},
+        "given": sorted(spec.model_fields_set & JobClass.model_fields.keys()),
+        "components": [_dump_spec(component) for component in spec.components],
+    }
+
+
+def _load_spec(stored: dict[str, Any]) -> JobClass:
+    components = [_load_spec(component) for component in stored["components"]]
+    spec = JobClass.model_validate(stored["fields"], context=RESOLVED)
+    return JobClass.model_construct(set(stored["given"]), **vars(spec) | {"components": components})

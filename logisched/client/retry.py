@@ -1,0 +1,33 @@
+"""Trying again while Slurm cannot be asked."""
+
+from collections.abc import Callable
+from typing import TypeVar
+
+from logisched.model.errors import Unavailable
+
+T = TypeVar("T")
+MAX_ATTEMPTS = 30
+
+
+def retrying(call: Callable[[], T], patience: float) -> T:
+    """Repeat a call after `Unavailable` alone, with backoff, for about `patience` seconds."""
+    try:
+        return call()
+    except Unavailable as error:
+        if patience <= 0:
+            raise
+        first_failure = [error]
+
+    import tenacity  # late, since nearly every call succeeds at once
+
+    def again() -> T:
+        if first_failure:
+            raise first_failure.pop()
+        return call()
+
+    return tenacity.Retrying(
+        retry=tenacity.retry_if_exception_type(Unavailable),
+        wait=tenacity.wait_exponential_jitter(0.25, max=10, jitter=0.25),
+        stop=tenacity.stop_after_attempt(MAX_ATTEMPTS) | tenacity.stop_after_delay(patience),
+        reraise=True,
+    )(again)

@@ -1,0 +1,108 @@
+"""One user's job folders on one cluster, and the indexes from ids and keys to them."""
+
+import hashlib
+import time
+from functools import cached_property
+
+from logisched.client.record import Record
+from logisched.runtime import layout
+from logisched.slurm.files import Files
+
+_JOBS, _IDS, _KEYS, _BLOBS = "jobs", "ids", "keys", "blobs"
+_DAY = 86400
+
+
+class Store:
+    """`jobs/TOKEN/` is a job's folder; `ids/ID` and `keys/HASH.TRY` are claims that hold tokens."""
+
+    def __init__(self, files: Files, base: str, name: str) -> None:
+        self.files = files
+        self._base, self._name = base, name
+        self._written: set[str] = set()
+
+    @cached_property
+    def root(self) -> str:
+        """The store's folder, made and checked on first use."""
+        root = f"{self._base}/{self._name}"
+        for path in (self._base, root, *(f"{root}/{x}" for x in (_JOBS, _IDS, _KEYS, _BLOBS))):
+            self.files.make_folder(path)
+            self.files.check_private(path)
+        return root
+
+    def folder(self, token: str) -> str:
+        """A submission's folder."""
+        return f"{self.root}/{_JOBS}/{token}"
+
+    def create(self, record: Record, call: bytes | None) -> None:
+        """Write a submission's folder: all of it, or none."""
+        folder = self.folder(record.token)
+        self.files.make_folder(folder)
+        try:
+            if call:
+                self.files.write(f"{folder}/{layout.CALL}", call)
+            self.files.write(f"{folder}/{layout.RECORD}", record.dump())
+        except BaseException:
+            self.files.remove(folder)
+            raise
+
+    def amend(self, record: Record, slurm_id: str) -> None:
+        """Keep what a replacement changed."""
+        self.files.write(f"{self.folder(record.token)}/{layout.RECORD}.{slurm_id}", record.dump())
+
+    def record(self, token: str, slurm_id: str = "") -> Record | None:
+        """A submission's record, or that of one of its replacements, unless it was cleaned away."""
+        data = self.files.read(f"{self.folder(token)}/{layout.RECORD}.{slurm_id}".rstrip("."))
+        return None if data is None else Record.load(data)
+
+    def tokens(self) -> list[str]:
+        """Every submission, oldest first."""
+        return sorted(self.files.listings([f"{self.root}/{_JOBS}"])[0])
+
+    def index(self, job_id: str, token: str) -> None:
+        """Note whose id this is. Slurm recycles ids, so the latest owner wins."""
+        path = f"{self.root}/{_IDS}/{job_id}"
+        if self.files.claim(path, token) != token:
+            self.files.remove(path)
+            self.files.claim(path, token)
+
+    def token_of(self, job_id: str) -> str | None:
+        """The submission that last had this id."""
+        return self.files.claimed(f"{self.root}/{_IDS}/{job_id}")
+
+    def claim_key(self, key: str, attempt: int, token: str) -> str:
+        """Offer a submission for one attempt at a key, and return the one that stands."""
+        return self.files.claim(self._key_path(key, attempt), token)
+
+    def key_holder(self, key: str, attempt: int) -> str | None:
+        """The submission that holds one attempt at a key."""
+        return self.files.claimed(self._key_path(key, attempt))
+
+    def _key_path(self, key: str, attempt: int) -> str:
+        digest = hashlib.sha256(key.encode(errors="surrogateescape")).hexdigest()[:32]
+        return f"{self.root}/{_KEYS}/{digest}.{attempt}"
+
+    def share(self, digest: str, data: bytes) -> str:
+        """Store what many jobs need once a day, and return its path."""
+        path = f"{self.root}/{_BLOBS}/{int(time.time() // _DAY)}-{digest}"
+        if path not in self._written:
+            self.files.write(path, data)
+            self._written.add(path)
+        return path
+
+    def prune(self, blobs_in_use: set[str]) -> None:
+        """Drop the index entries and shared files that no folder needs any more."""
+        ids, keys, blobs = self.files.listings([f"{self.root}/{x}" for x in (_IDS, _KEYS, _BLOBS)])
+        tokens = set(self.tokens())  # after the indexes, so that a new entry's folder is in it
+        live_keys = {
+            name.partition(".")[0]
+            for name, token in keys.items()
+            if token in tokens or "@" in token
+        }
+        yesterday = time.time() // _DAY - 1  # a running client may still count on later ones
+        unneeded = [
+            *(f"{_IDS}/{name}" for name, token in ids.items() if token not in tokens),
+            *(f"{_KEYS}/{name}" for name in keys if name.partition(".")[0] not in live_keys),
+            *(f"{_BLOBS}/{name}" for name in blobs if int(name.partition("-")[0]) < yesterday),
+        ]
+        for path in {f"{self.root}/{name}" for name in unneeded} - blobs_in_use:
+            self.files.remove(path)

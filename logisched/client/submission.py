@@ -1,0 +1,220 @@
+"""One submission as last seen, from its folder and from Slurm, and what follows from that."""
+
+import time
+from collections import defaultdict
+from collections.abc import Iterable
+
+from logisched.client.cluster import Cluster
+from logisched.client.record import Record
+from logisched.client.status import NEVER_SATISFIED, Status
+from logisched.model.errors import StorageError
+from logisched.model.records import JobRecord
+from logisched.model.states import State
+from logisched.model.tag import Tag
+from logisched.runtime import layout
+from logisched.slurm.files import Listing
+from logisched.slurm.ids import JobId, with_task
+
+CLOCK_SKEW = 300  # between this machine and the controller
+FILE_LAG = 90  # NFS clients cache a folder for up to 60 s, and accounting lags too
+REQUEUE_LAG = 15  # a requeue may show as PREEMPTED or NODE_FAIL first
+MOVED = "moved:"  # in job.G, before the cluster and the token under which it goes on there
+_MAY_REQUEUE = (State.PREEMPTED, State.NODE_FAIL, State.BOOT_FAIL)
+
+
+class Submission:
+    """A job or an array. One that logisched did not send has no record."""
+
+    def __init__(self, cluster: Cluster, slurm_id: str, record: Record | None) -> None:
+        self.id = cluster.public_id(slurm_id)
+        self.cluster, self.record = cluster, record
+        self.slurm_id, self.generation = slurm_id, 0
+        self.listing: Listing = {}
+        self.rows: dict[int | None, list[JobRecord]] = {}  # by array task
+        self.listed = self.polled = 0.0  # when the folder and Slurm were last asked
+        self.last_alive = record.requested if record else 0.0
+        self.missing_since: float | None = None  # from the controller
+        self.accounted = False  # accounting answered when it was last asked
+        self.has_hint = False  # its folder suggests that Slurm has news
+        self._rows_since = 0.0
+
+    @property
+    def folder(self) -> str | None:
+        """Its folder, as the caller reaches it."""
+        return self.cluster.store.folder(self.record.token) if self.record else None
+
+    @property
+    def fate(self) -> str | None:
+        """Whether its current Slurm job has got past the guard."""
+        return self.listing.get(f"{layout.FATE}.{self.generation}")
+
+    @property
+    def since(self) -> float:
+        """No Slurm job that is older can be this one."""
+        return self.record.requested - CLOCK_SKEW if self.record else 0
+
+    @property
+    def over(self) -> bool:
+        """Whether Slurm has nothing more to tell."""
+        rows = [row for rows in self.rows.values() for row in rows]
+        return bool(rows) and all(row.state.final and row.state not in _MAY_REQUEUE for row in rows)
+
+    def look(self) -> None:
+        """List the folder now."""
+        self.take_listing(self.cluster.files.listings([self.folder])[0] if self.folder else {})
+
+    def take_listing(self, listing: Listing) -> bool:
+        """Follow any replacement that the folder shows, and say whether it has changed."""
+        generation = 0
+        while listing.get(f"{layout.FATE}.{generation}") == layout.REPLACED:
+            generation += 1
+        holder = listing.get(f"{layout.JOB}.{generation}", self.slurm_id)
+        if generation < self.generation or (self.listing and not listing):
+            return False  # another thread has seen a later listing
+        if holder.startswith(MOVED):
+            self._follow(*holder.removeprefix(MOVED).split(":"))
+            return True
+        if holder.partition("@")[0] != self.slurm_id.partition("@")[0]:
+            self.rebind(holder)
+        if generation != self.generation and self.record:
+            amended = self.cluster.store.record(self.record.token, self.slurm_id)
+            self.record, self.generation = amended or self.record, generation
+        news = listing.keys() - self.listing.keys()
+        self.listing, self.listed = listing, time.monotonic()
+        self.has_hint |= any(self._needs_slurms_word(name) for name in news)
+        return bool(news)
+
+    def _needs_slurms_word(self, name: str) -> bool:
+        """Whether this new entry means that something has ended, and the folder cannot say how."""
+        proven = self.listing.get(name) == "0" and self.record and self.record.kind == "function"
+        return name.startswith(layout.STOPPED) or (name.startswith(layout.EXIT) and not proven)
+
+    def rebind(self, slurm_id: str) -> None:
+        """From now on, this is the Slurm job that does the work."""
+        self.rows, self.polled, self.missing_since = {}, 0.0, None
+        self.slurm_id, self.last_alive = slurm_id, time.time()
+
+    def _follow(self, name: str, token: str) -> None:
+        cluster = self.cluster.family[name]
+        if (record := cluster.store.record(token)) is None:
+            raise StorageError(f"Job {self.id} moved to {name}, where its folder is gone")
+        listing = cluster.files.listings([cluster.store.folder(token)])[0]
+        self.rebind(listing[f"{layout.JOB}.0"])
+        self.cluster, self.record, self.generation, self.listing = cluster, record, 0, {}
+        self.take_listing(listing)
+        if not self.fate and not (record.spec.begin or record.spec.planned):
+            cluster.backend.release(self.slurm_id)  # in case its mover died before it could
+
+    def owns(self, row: JobRecord) -> bool:
+        """Whether a row with our id is ours, since Slurm recycles ids."""
+        if self.record is None:
+            return True
+        if tag := Tag.parse(row.comment):
+            return tag.token == self.record.token
+        if row.submit and row.submit < self.since:
+            return False
+        if not row.state.final or self.fate:
+            return True
+        return self.cluster.store.token_of(self.slurm_id) in (None, self.record.token)
+
+    def take_rows(self, rows: Iterable[JobRecord], *, live: bool) -> None:
+        """Note Slurm's answer: the controller's if `live`, or else accounting's."""
+        attempts: dict[tuple[int | None, str], list[JobRecord]] = defaultdict(list)
+        for row in rows:
+            tasks = [task for span in JobId.parse(row.id).tasks for task in span]
+            for task in tasks or [None]:  # type: ignore[list-item]
+                attempts[task, "" if tasks else row.id].append(row)
+        latest: dict[int | None, list[JobRecord]] = defaultdict(list)
+        for (task, _), (*earlier, last) in attempts.items():
+            latest[task].append(last._replace(restarts=len(earlier)) if earlier else last)
+        if live:
+            self.last_alive, self.missing_since = time.time(), None
+        # An ended task stays ended when the controller forgets it before its siblings.
+        merged = {task: rows for task, rows in self.rows.items() if _worst(rows).state.final}
+        merged |= latest
+        if _states(merged) != _states(self.rows):
+            self._rows_since = time.time()
+        self.rows = merged
+
+    def status(self, task: int | None = None, item: int | None = None) -> Status:
+        """How the whole, one array task or one item of a map stands."""
+        record = self.record
+        rows = self.rows.get(task) or self.rows.get(None) or []
+        if task is None:
+            rows = [row for rows in self.rows.values() for row in rows]
+        row = _worst(rows) if rows else JobRecord(self.slurm_id, State.PENDING)
+        state, code = self._verdict(row if rows else None, task, item)
+        tag = Tag.parse(row.comment)
+        return Status(
+            id=with_task(self.id, task),
+            state=state,
+            job_class=record.spec.label if record else tag and tag.job_class,
+            name=(record.spec.name or record.spec.label) if record else row.name,
+            slurm_id=with_task(self.slurm_id, task),
+            exit_code=code,
+            reason=NEVER_SATISFIED if self.fate == layout.NEVER else row.reason,
+            attempt=row.restarts + 1,
+            partition=row.partition,
+            nodes=row.node_list,
+            submitted=record.requested if record else row.submit,
+            started=row.start,
+            ended=row.end,
+        )
+
+    def _verdict(
+        self, row: JobRecord | None, task: int | None, item: int | None
+    ) -> tuple[State, int | None]:
+        record = self.record
+        exit_claim = self.listing.get(f"{layout.EXIT}.{task or 0}")
+        awaits_results = False
+        if self.fate in (layout.NEVER, layout.CANCELLED):
+            return State.CANCELLED, None
+        if record and record.kind == "function":
+            items = [item] if item is not None else record.items_of(task) or [0]
+            awaits_results = not all(f"{layout.RESULT}.{each}" in self.listing for each in items)
+            if item is not None and f"{layout.ERROR}.{item}" in self.listing:
+                return State.FAILED, 1
+            if not awaits_results and (record.ranks == 1 or exit_claim == "0"):
+                return State.COMPLETED, 0
+
+        if self.missing_since and not (row and row.state.final) and exit_claim:
+            if task is not None or f"{layout.EXIT}.1" not in self.listing:
+                codes = [int(exit_claim)]
+            else:
+                codes = [int(v) for k, v in self.listing.items() if k.startswith(layout.EXIT)]
+            state = State.FAILED if max(codes) else State.COMPLETED
+            row = JobRecord(self.slurm_id, state, exit_code=max(codes))
+        if row is None:
+            gone = (
+                self.missing_since and self.accounted and time.time() - self.last_alive > FILE_LAG
+            )
+            return State.LOST if gone else State.RUNNING if self.fate else State.PENDING, None
+
+        waited = time.time() - (self._rows_since or self.missing_since or 0)
+        if row.state in _MAY_REQUEUE and record and record.spec.requeue:
+            lately = waited < REQUEUE_LAG and time.time() - (row.end or time.time()) < CLOCK_SKEW
+            return (State.REQUEUED, None) if lately else (row.state, row.exit_code)
+        if row.state != State.COMPLETED:
+            return row.state, row.exit_code
+        if awaits_results:
+            return State.COMPLETING if waited < FILE_LAG else State.LOST, None
+        if row.step_exit_code and not row.restarts:  # a step died, and a later line hid that
+            return State.FAILED, row.step_exit_code
+        return State.COMPLETED, 0
+
+
+def _states(rows: dict[int | None, list[JobRecord]]) -> list[State]:
+    return [row.state for each in rows.values() for row in each]
+
+
+def _worst(rows: list[JobRecord]) -> JobRecord:
+    """The row that speaks for several: running, then waiting, then failed, then completed."""
+    return min(
+        rows,
+        key=lambda row: (
+            row.state.final,
+            row.state == State.PENDING,
+            row.state == State.COMPLETED,
+            row.state == State.CANCELLED,  # often only the consequence of a sibling's failure
+        ),
+    )

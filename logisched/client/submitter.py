@@ -1,0 +1,183 @@
+"""Getting a submission to Slurm once, whatever happens to the replies."""
+
+import itertools
+import time
+from dataclasses import replace
+
+from logisched.client import dependencies
+from logisched.client.cluster import Cluster
+from logisched.client.polling import ask_slurm
+from logisched.client.record import Record
+from logisched.client.requests import complete, describe, log_pattern, make_log_folders
+from logisched.client.submission import Submission
+from logisched.client.work import Work, prepare
+from logisched.model.classes import JobClass
+from logisched.model.errors import KeyConflict, MayHaveArrived, NeverSent, SlurmError, Unavailable
+from logisched.model.request import Request
+from logisched.model.states import State
+from logisched.runtime import layout
+from logisched.slurm.shell import clean_environment
+
+RIVAL_PATIENCE = 10  # seconds that a key's holder gets to submit, before we do it in its place
+
+
+def stage(cluster: Cluster, spec: JobClass, work: Work) -> tuple[Record, Request]:
+    """Check a submission and write its folder. Slurm has not heard of it yet."""
+    record, call = cluster.patiently(lambda: prepare(work, spec, cluster))
+    request = describe(record, cluster.view)
+    movable = cluster.access.on_cluster and (spec.places or spec.resegment or spec.planned)
+    environment = clean_environment() if movable else None
+    log = cluster.patiently(lambda: log_pattern(request, record, cluster))
+    record = replace(record.planned_as(request), environment=environment, log=log)
+    cluster.patiently(lambda: make_log_folders(request, cluster))
+    cluster.patiently(lambda: cluster.store.create(record, call))
+    return record, request
+
+
+def submit(cluster: Cluster, spec: JobClass, work: Work) -> Submission:
+    """Submit work, or return the job that its key already has."""
+    parents = dependencies.Parents(cluster.family, spec)
+    home, cluster = cluster, parents.cluster or cluster
+    if cluster is not home:
+        spec = dependencies.relocated(spec, cluster)
+    record, request = stage(cluster, spec, work)
+    if spec.key is None:
+        return _send_first(cluster, record, request, parents)
+
+    for attempt in itertools.count():
+        holder = _claim_key(home, cluster, record, attempt)
+        if holder == (cluster, record):
+            return _send_first(cluster, record, request, parents)
+        try:
+            existing = holder and _join(*holder, record, parents)
+        except BaseException:
+            cluster.files.remove(cluster.store.folder(record.token))
+            raise
+        if existing:
+            cluster.files.remove(cluster.store.folder(record.token))
+            return existing
+    raise AssertionError
+
+
+def send(cluster: Cluster, record: Record, request: Request, generation: int = 0) -> str:
+    """Send a request until one Slurm job holds this generation, and return that job's id.
+
+    The holder is whichever job is first named in the claim `job.G`, by us or by its own script.
+    When we give up, we claim it for no job, so that a late arrival cannot run unannounced.
+    """
+    files, folder = cluster.files, cluster.store.folder(record.token)
+    claim = f"{folder}/{layout.JOB}.{generation}"
+    in_doubt = False
+
+    def attempt() -> str:
+        nonlocal in_doubt
+        if in_doubt and (arrived := _arrived(cluster, record, generation)):
+            return arrived
+        try:
+            return cluster.backend.submit(request)
+        except MayHaveArrived:
+            in_doubt = True
+            raise
+
+    try:
+        sent = cluster.patiently(attempt)
+    except SlurmError as error:
+        if generation or (sent := files.claim(claim, layout.ABANDONED)) == layout.ABANDONED:
+            raise _explained(error, request, in_doubt and not cluster.access.shares_files) from None
+    except KeyboardInterrupt as interrupt:
+        if not generation and (held := files.claim(claim, layout.ABANDONED)) != layout.ABANDONED:
+            interrupt.add_note(f"Job {held} was submitted, and goes on.")
+        raise
+    holder = cluster.patiently(lambda: files.claim(claim, sent))
+    if holder.partition("@")[0] != sent.partition("@")[0]:
+        cluster.patiently(lambda: cluster.backend.cancel([sent]))
+        if holder == layout.ABANDONED:
+            raise NeverSent("Another caller with the same key gave up on it. Submit it again.")
+        sent = holder
+    cluster.patiently(lambda: cluster.store.index(sent, record.token))
+    return sent
+
+
+def _arrived(cluster: Cluster, record: Record, generation: int) -> str | None:
+    """The job from an earlier try: one that has started, or one that waits in the queue."""
+    listing = cluster.files.listings([cluster.store.folder(record.token)])[0]
+    if holder := listing.get(f"{layout.JOB}.{generation}"):
+        return holder if holder != layout.ABANDONED else None
+    found = cluster.backend.find(record.token, record.requested)
+    return next((job_id for job_id in found if job_id not in listing.values()), None)
+
+
+def _explained(error: SlurmError, request: Request, may_run: bool) -> SlurmError:
+    if may_run:
+        return MayHaveArrived(f"The job {request.name!r} may or may not be queued: {error}")
+    kind = NeverSent if isinstance(error, Unavailable) else type(error)
+    return kind(f"The job {request.name!r} was not submitted: {error}")
+
+
+def _send_first(
+    cluster: Cluster, record: Record, request: Request, parents: dependencies.Parents
+) -> Submission:
+    folder = cluster.store.folder(record.token)
+    request = replace(request, dependencies=parents.waiting, hold=parents.failed)
+    if parents.failed:  # it still gets an id, so that the outcome does not depend on timing
+        cluster.files.claim(f"{folder}/{layout.FATE}.0", layout.NEVER)
+    parents.adopt(record.token)
+    submission = Submission(
+        cluster, send(cluster, record, complete(request, record, cluster)), record
+    )
+    if parents.failed:
+        cluster.patiently(lambda: cluster.backend.cancel([submission.slurm_id]))
+    return submission
+
+
+def _claim_key(
+    home: Cluster, cluster: Cluster, record: Record, attempt: int
+) -> tuple[Cluster, Record] | None:
+    """Who holds this attempt at the key; None if that is over with, or cleaned away."""
+    key, offer = record.spec.key or "", record.token
+    offer += f"@{cluster.name}" if cluster is not home else ""
+    holder = home.patiently(lambda: home.store.claim_key(key, attempt, offer))
+    if holder == offer:
+        return cluster, record
+    if home.store.key_holder(key, attempt + 1):
+        return None
+    token, _, name = holder.partition("@")
+    cluster = home.family[name] if name else home
+    return (cluster, held) if (held := cluster.store.record(token)) else None
+
+
+def _join(
+    cluster: Cluster, held: Record, ours: Record, parents: dependencies.Parents
+) -> Submission | None:
+    """The job of the key's holder, or None if the key is to have a new one."""
+    claim = f"{cluster.store.folder(held.token)}/{layout.JOB}.0"
+    holder = cluster.files.claimed(claim)
+    while not holder and time.time() < held.requested + RIVAL_PATIENCE:
+        time.sleep(0.05)
+        holder = cluster.files.claimed(claim)
+    if holder == layout.ABANDONED:
+        return None
+    if held.fingerprint != ours.fingerprint and not (holder and ours.spec.retry_failed):
+        raise _conflict(held, holder)
+    if not holder:  # its driver died, before or after Slurm took it
+        if found := cluster.patiently(lambda: _arrived(cluster, held, 0)):
+            holder = cluster.files.claim(claim, found)
+        else:
+            request = describe(held, cluster.view)
+            return _send_first(cluster, held, request, parents)
+    if cluster.store.token_of(holder) is None:
+        cluster.store.index(holder, held.token)
+    submission = Submission(cluster, holder, held)
+    submission.look()
+    if ours.spec.retry_failed:
+        cluster.patiently(lambda: ask_slurm(submission.cluster, [submission]))
+        if (state := submission.status().state).final and state != State.COMPLETED:
+            return None
+    if held.fingerprint != ours.fingerprint:
+        raise _conflict(held, holder)
+    return submission
+
+
+def _conflict(held: Record, job_id: str | None) -> KeyConflict:
+    owner = f"job {job_id}" if job_id else "another job"
+    return KeyConflict(f"The key {held.spec.key!r} belongs to {owner}, which does different work")
