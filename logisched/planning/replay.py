@@ -1,4 +1,4 @@
-"""Replaying a load on a real cluster, with jobs that only sleep."""
+"""Replaying a load on a real cluster."""
 
 import time
 from collections.abc import Callable, Sequence
@@ -9,16 +9,22 @@ from logisched import Client, Job
 from logisched.planning.load import LoadJob
 
 
+def sleep_for(entry: LoadJob) -> tuple[Any, ...]:
+    """The work of a job that only holds its nodes."""
+    return (["sleep", f"{entry.duration:.2f}"],)
+
+
 def replay(
     client: Client,
     load: Sequence[LoadJob],
     on_submit: Callable[[Job[Any]], None] = lambda _: None,
+    work: Callable[[LoadJob], tuple[Any, ...]] = sleep_for,
     **settings: Any,
 ) -> list[Job[Any]]:
     """Submit each job at its time, counted from now, and return once the last is submitted.
 
-    `settings` are job-class fields for every job. A job's team is used as its account only if the
-    site's policy has that team.
+    `work` gives what `client.submit` takes after the class, and `settings` are job-class fields for
+    every job. A job's team is its account only if the site's policy has that team.
     """
     began = time.monotonic()
     jobs = []
@@ -27,6 +33,6 @@ def replay(
         account = {"account": entry.team} if entry.team in client.site.policy.teams else {}
         spec = client.site.job_class(entry.job_class, **{**fields, **account, **settings})
         time.sleep(max(0, began + entry.submit - time.monotonic()))
-        jobs.append(client.submit(spec, ["sleep", f"{entry.duration:.2f}"]))
+        jobs.append(client.submit(spec, *work(entry)))
         on_submit(jobs[-1])
     return jobs
