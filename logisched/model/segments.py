@@ -37,7 +37,8 @@ def choose_segment(
         _check_stated(nodes, rule, topology.block_size, release, minimum)
         return SegmentChoice(rule, f"segment {rule}, as asked")
     if rule == "adaptive":
-        return adaptive_segment(nodes, *free_and_working(topology, read_nodes()), minimum)
+        free, working = free_and_working(topology, read_nodes(), count_planned=True)
+        return adaptive_segment(nodes, free, working, minimum)
     size = preferred_segment(nodes, topology.block_size, minimum)
     if size is None:
         return _no_segment(nodes, topology.block_size)
@@ -55,20 +56,21 @@ def check_placement(placement: str, topology: Topology, release: tuple[int, int]
         )
 
 
+def is_available(node: Node, *, count_planned: bool = False) -> bool:
+    """Whether a new job could have the whole node now.
+
+    Backfill keeps `planned` nodes for waiting jobs, so they count only if no other job is waiting.
+    """
+    kept = "reserved" in node.state or ("planned" in node.state and not count_planned)
+    return node.free and not kept
+
+
 def free_and_working(
     topology: Topology, nodes: Iterable[Node], *, count_planned: bool = False
 ) -> tuple[FreeBlocks, FreeBlocks]:
-    """Of these nodes, the ones in each block that a new job could have now, and some day.
-
-    Backfill keeps `planned` nodes for waiting jobs. They count only if no other job is waiting.
-    """
-    kept = ("reserved",) if count_planned else ("reserved", "planned")
+    """Of these nodes, the ones in each block that a new job could have now, and some day."""
     working = {node.name: node for node in nodes if node.usable}
-    free = {
-        name
-        for name, node in working.items()
-        if node.free and not any(word in node.state for word in kept)
-    }
+    free = {n.name for n in working.values() if is_available(n, count_planned=count_planned)}
     blocks = topology.blocks.values()
     return (
         FreeBlocks((len(free.intersection(block)) for block in blocks), topology.block_size),
@@ -84,19 +86,24 @@ def preferred_segment(nodes: int, block_size: int, minimum: int = 1) -> int | No
 def adaptive_segment(
     nodes: int, free: FreeBlocks, working: FreeBlocks, minimum: int = 1
 ) -> SegmentChoice:
-    """The largest segment that can start now or, if none can, the one to wait for."""
+    """The largest segment that fits the idle nodes or, if none does, that suits their pieces."""
     sizes = _candidates(nodes, free.block_size, minimum)
     if not sizes:
         return _no_segment(nodes, free.block_size)
     possible = [size for size in sizes if working.fits(nodes, size)] or sizes
-    best = possible[0]
-    dead = "" if best == sizes[0] else f" (too many nodes are dead for {sizes[0]})"
-    if best == PREFERRED_SEGMENT:
-        return SegmentChoice(best, f"segment {best}: a job of {nodes} nodes waits for whole racks")
+    dead = "" if possible[0] == sizes[0] else f"; too many nodes are dead for {sizes[0]}"
+    if possible[0] == PREFERRED_SEGMENT:
+        return SegmentChoice(
+            possible[0], f"segment 16: a job of {nodes} nodes waits for whole racks"
+        )
     for size in possible:
         if free.fits(nodes, size):
-            return SegmentChoice(size, f"segment {size}: the largest that can start now{dead}")
-    return SegmentChoice(best, f"segment {best}: no smaller one would start it now either{dead}")
+            why = f"the largest that fits the {free.total} idle nodes"
+            return SegmentChoice(size, f"segment {size}: {why}{dead}")
+    # The job has to wait. Nodes are likely to come free in the pieces that lie idle now.
+    size = next((size for size in possible if 2 * free.usable(size) >= free.total), possible[-1])
+    why = f"it has to wait, and can use {free.usable(size)} of the {free.total} idle nodes"
+    return SegmentChoice(size, f"segment {size}: {why}{dead}")
 
 
 def smaller_segment(

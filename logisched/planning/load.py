@@ -2,6 +2,7 @@
 
 import math
 import random
+from bisect import bisect
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -11,7 +12,6 @@ HOUR = 3600
 DAY = 24 * HOUR
 
 _PEAK_RATE = 4  # arrivals in a stream's peak hours, relative to its other hours
-_OPENING_QUEUE = 1.5  # of the cluster's size, so that a load starts full and with a queue
 
 
 @dataclass(slots=True)
@@ -77,7 +77,7 @@ def generate_for_cluster(
         own = [(stream, job) for stream, job in drawn if bool(job.gpus) == on_gpus]
         batch = [job for stream, job in own if stream.batch]
         if utilization > 1:
-            _open_with_queue(batch[: len(batch) // 2], capacity)
+            _open_with_queue(batch, capacity, seconds)
         wanted = utilization * capacity * seconds
         urgent = [job for stream, job in own if not stream.batch]
         if _work(urgent) > wanted / 2:
@@ -133,10 +133,11 @@ def _arrival(rng: random.Random, seconds: float, peak_hours: Sequence[int]) -> f
             return moment
 
 
-def _open_with_queue(batch: list[LoadJob], capacity: int) -> None:
-    for job, total in zip(batch, accumulate(job.gpus or job.cpus for job in batch), strict=True):
-        if total > _OPENING_QUEUE * capacity:
-            return
+def _open_with_queue(batch: list[LoadJob], capacity: int, seconds: float) -> None:
+    """Have enough jobs at second 0 to fill the cluster, and a day's arrivals waiting behind them."""
+    totals = list(accumulate(job.gpus or job.cpus for job in batch))
+    count = bisect(totals, capacity) + round(len(batch) * DAY / (seconds + DAY))
+    for job in batch[: min(count, len(batch) // 2)]:
         job.submit = 0
 
 
