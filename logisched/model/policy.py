@@ -4,7 +4,7 @@ import math
 from datetime import timedelta
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, StringConstraints, field_validator, model_validator
+from pydantic import BeforeValidator, Field, StringConstraints, field_validator, model_validator
 
 from logisched.model.base import Settings
 from logisched.model.calendar import Calendar, TimeZone
@@ -12,12 +12,19 @@ from logisched.model.units import Duration, Span
 
 MAX_PRIORITY = 50_000
 
+
+def _not_a_switch(value: Any) -> Any:
+    if isinstance(value, bool):  # `max_gpus = false` means no ceiling to a person, and 0 to Python
+        raise ValueError("give a number, or leave it out")
+    return value
+
+
 # These end up in slurm.conf and on sacctmgr's command line, which has no reliable quoting.
 Name = Annotated[str, StringConstraints(pattern=r"^[A-Za-z0-9_][A-Za-z0-9_.-]*$", max_length=40)]
 LowerName = Annotated[Name, StringConstraints(to_lower=True)]  # as the accounting database has it
 UserName = Annotated[str, StringConstraints(pattern=r"^[A-Za-z0-9_][A-Za-z0-9_.@-]*$")]
 NodeList = Annotated[str, StringConstraints(pattern=r"^[A-Za-z][A-Za-z0-9_.,\[\]-]*$")]
-Count = Annotated[int, Field(ge=0, lt=2**31, strict=True)]
+Count = Annotated[int, Field(ge=0, lt=2**31), BeforeValidator(_not_a_switch)]
 PositiveCount = Annotated[Count, Field(gt=0)]
 
 
