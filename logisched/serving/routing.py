@@ -1,0 +1,162 @@
+"""Which replica gets a call, and what follows when it fails. Shared by sync and async calls."""
+
+import json
+import logging
+import random
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from http import HTTPStatus
+
+from logisched.model.errors import LogischedError
+from logisched.serving.errors import (
+    DeadlineExceeded,
+    HandlerFailed,
+    Overloaded,
+    RequestRefused,
+    ServiceNotFound,
+)
+
+log = logging.getLogger(__name__)
+
+REFRESH_SECONDS = 1.0
+PAUSE_SECONDS = 0.1  # between looks for a replica, while there is none
+SHUN_SECONDS = 2.0
+MIN_PATIENCE_SECONDS = 2.0
+MAX_LOST_REPLIES = 3  # so that a request which kills its replica does not kill them all for ever
+
+
+@dataclass(eq=False)
+class Target:
+    """A replica, as a caller sees it."""
+
+    url: str
+    token: str
+    in_flight: int = 0
+    shunned_until: float = 0.0
+
+    @property
+    def headers(self) -> dict[str, str]:
+        """The headers of a call to it."""
+        return {"Authorization": f"Bearer {self.token}", "Content-Type": "application/json"}
+
+
+class Router:
+    """The replicas of one service. The list is renewed off the callers' path."""
+
+    def __init__(self, name: str, discover: Callable[[], list[Target]]) -> None:
+        self.name = name
+        self.targets: list[Target] = []
+        self.slowest_reply: float | None = None
+        self.problem: Exception | None = None
+        """Why the last look for replicas failed."""
+        self._discover = discover
+        self._refreshed_at = float("-inf")
+        self._refreshing = threading.Lock()
+        self._counting = threading.Lock()
+
+    def refresh(self) -> None:
+        """Look for replicas now. If that fails, the known ones stay in use."""
+        with self._refreshing:
+            try:
+                known = {(target.url, target.token): target for target in self.targets}
+                self.targets = [known.get((new.url, new.token), new) for new in self._discover()]
+                self.problem = None
+            except (LogischedError, OSError) as error:
+                log.debug("Could not look for replicas of %s: %s", self.name, error)
+                self.problem = error
+            self._refreshed_at = time.monotonic()
+
+    def usable(self) -> list[Target]:
+        """The replicas that have not just failed."""
+        now = time.monotonic()
+        usable = [target for target in self.targets if target.shunned_until <= now]
+        due = self._refreshed_at + (REFRESH_SECONDS if usable else PAUSE_SECONDS)
+        if now > due and not self._refreshing.locked():
+            self._refreshed_at = now
+            threading.Thread(target=self.refresh, name="logisched-discovery", daemon=True).start()
+        return usable
+
+    @contextmanager
+    def using(self, target: Target) -> Iterator[None]:
+        """Count a call against a replica while it lasts."""
+        with self._counting:
+            target.in_flight += 1
+        try:
+            yield
+        finally:
+            with self._counting:
+                target.in_flight -= 1
+
+
+class Call:
+    """One request's way to a reply, over as many replicas as it takes. Does no I/O."""
+
+    def __init__(self, router: Router, timeout: float) -> None:
+        self.patience = timeout
+        """How long to wait for the replica that was just chosen."""
+        self._router = router
+        self._timeout = timeout
+        self._tried_at = self._started_at = time.monotonic()
+        self._full: list[Target] = []
+        self._lost_replies = 0
+        self._last_failure = ""
+
+    def choose(self) -> Target | None:
+        """The least busy replica, or None to pause and ask again. Raises when there is no hope."""
+        self._tried_at = time.monotonic()
+        self.patience = self._started_at + self._timeout - self._tried_at
+        if not self.patience > 0:
+            cause = self._last_failure or self._router.problem or "no replica is ready"
+            raise DeadlineExceeded(
+                f"{self._router.name} gave no reply within {self._timeout:g} s: {cause}"
+            )
+        targets = [target for target in self._router.usable() if target not in self._full]
+        if not targets and self._full:
+            raise Overloaded(f"Every replica of {self._router.name} is full. Scale it up, or wait.")
+        if not targets:
+            if isinstance(self._router.problem, ServiceNotFound):
+                raise ServiceNotFound(str(self._router.problem))
+            return None
+        slowest = self._router.slowest_reply
+        if len(targets) > 1 and slowest is not None and not self._lost_replies:
+            # A frozen replica closes no connection. Leave time to ask another.
+            self.patience = min(self.patience, max(MIN_PATIENCE_SECONDS, 4 * slowest))
+        return min(targets, key=lambda target: target.in_flight + random.random())
+
+    def failed(self, target: Target, cause: object, *, sent: bool) -> None:
+        """Note that a replica gave no reply."""
+        target.shunned_until = time.monotonic() + SHUN_SECONDS
+        self._last_failure = f"{target.url}: {cause}"
+        self._lost_replies += sent
+        if self._lost_replies >= MAX_LOST_REPLIES:
+            raise HandlerFailed(
+                f"{self._router.name} lost this request {self._lost_replies} times, which may be "
+                f"crashing its replicas. The last was {self._last_failure}"
+            )
+
+    def accepts(self, target: Target, status: int, body: bytes) -> bool:
+        """Whether this is the reply. False: try another replica. Raises if it is a final no."""
+        match status:
+            case HTTPStatus.OK:
+                seconds = time.monotonic() - self._tried_at
+                self._router.slowest_reply = max(seconds, self._router.slowest_reply or 0)
+                return True
+            case HTTPStatus.SERVICE_UNAVAILABLE:
+                self._full.append(target)
+            case HTTPStatus.REQUEST_ENTITY_TOO_LARGE | HTTPStatus.UNPROCESSABLE_ENTITY:
+                raise RequestRefused(f"{self._router.name} refused the request: {_message(body)}")
+            case HTTPStatus.INTERNAL_SERVER_ERROR:
+                raise HandlerFailed(f"{self._router.name} failed: {_message(body)}")
+            case _:  # something else has taken over a dead replica's port
+                self.failed(target, f"HTTP status {status}", sent=False)
+        return False
+
+
+def _message(body: bytes) -> str:
+    try:
+        return str(json.loads(body)["message"])
+    except (ValueError, LookupError, TypeError):
+        return body[:200].decode(errors="replace")

@@ -1,0 +1,223 @@
+"""Callers against real HTTP servers in this process. Replicas as jobs are in test_service.py."""
+
+import asyncio
+import socket
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import AsyncExitStack
+from typing import Any
+
+import pytest
+import urllib3
+from pydantic import BaseModel
+
+from logisched.model.errors import InputError
+from logisched.serving import Handler, Limits, errors, routing
+from logisched.serving.caller import Caller
+from logisched.serving.handler import Endpoint
+from logisched.serving.routing import Router, Target
+from logisched.serving.server import Server
+
+SECRET = "open-sesame"
+
+
+class Parcel(BaseModel):
+    kilograms: float
+
+
+class Price(BaseModel):
+    euros: float
+
+
+def price(parcel: Parcel) -> Price:
+    if parcel.kilograms < 0:
+        raise InputError("a weight cannot be negative")
+    return Price(euros=10 / parcel.kilograms)
+
+
+class Gate(Handler):
+    def __init__(self):
+        self.entered, self.opened = threading.Event(), threading.Event()
+
+    def __call__(self, request):
+        self.entered.set()
+        self.opened.wait(60)
+        return request
+
+
+@pytest.fixture
+def start():
+    loop, servers = asyncio.new_event_loop(), AsyncExitStack()
+    thread = threading.Thread(target=loop.run_forever)
+    thread.start()
+
+    def start(handler, **limits):
+        server = Server(Endpoint(handler), Limits(**limits), [SECRET])
+        entering = servers.enter_async_context(server.listening("127.0.0.1"))
+        server.url = f"http://127.0.0.1:{asyncio.run_coroutine_threadsafe(entering, loop).result()}"
+        return server
+
+    yield start
+    asyncio.run_coroutine_threadsafe(servers.aclose(), loop).result()
+    loop.call_soon_threadsafe(loop.stop)
+    thread.join()
+    loop.close()
+
+
+@pytest.fixture
+def silent_url():
+    """Takes connections and never answers, like a frozen replica."""
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        yield f"http://127.0.0.1:{listener.getsockname()[1]}"
+
+
+@pytest.fixture(params=["sync", "async"])
+def call(request):
+    if request.param == "sync":
+        return lambda caller, value, **options: caller(value, **options)
+    return lambda caller, value, **options: asyncio.run(caller.acall(value, **options))
+
+
+def caller_of(*urls, reply=Any, **limits):
+    router = Router("test", lambda: [Target(url, SECRET) for url in urls])
+    router.refresh()
+    return Caller(router, Limits(**limits), reply)
+
+
+def post(server, body, secret=SECRET, **options):
+    headers = {"Authorization": f"Bearer {secret}"} if secret else {}
+    return urllib3.request("POST", f"{server.url}/call", body=body, headers=headers, **options)
+
+
+def test_requests_and_replies_are_typed(start, call):
+    caller = caller_of(start(price).url, reply=Price)
+    assert call(caller, Parcel(kilograms=4)) == Price(euros=2.5)
+
+
+@pytest.mark.parametrize(
+    ("parcel", "error", "message"),
+    [
+        ({"kilograms": "heavy"}, errors.RequestRefused, "kilograms: Input should be a valid num"),
+        ({"kilograms": -1}, errors.RequestRefused, "cannot be negative"),
+        ({"kilograms": 0}, errors.HandlerFailed, "ZeroDivisionError"),
+        (object(), errors.RequestRefused, "cannot be sent as JSON"),
+        ("x" * 2**21, errors.RequestRefused, "takes 1,048,576"),
+    ],
+    ids=["type", "refused", "raised", "not-json", "large"],
+)
+def test_a_bad_request_names_its_cause_and_harms_no_other(start, call, parcel, error, message):
+    caller = caller_of(start(price).url)
+    with pytest.raises(error, match=message):
+        call(caller, parcel)
+    assert call(caller, {"kilograms": 5}) == {"euros": 2}
+
+
+def test_plain_http_needs_the_secret(start):
+    server = start(price)
+    body = '{"kilograms": 2}'
+    assert [post(server, body, secret).status for secret in (None, "wrong", "é")] == [401] * 3
+    assert urllib3.request("GET", server.url).status == 401
+    assert post(server, body).json() == {"euros": 5}
+    assert post(server, "{").status == 422
+    assert server.traffic.requests["unauthorized"] == 4
+
+
+def test_the_server_describes_its_types(start):
+    reply = urllib3.request("GET", start(price).url, headers={"Authorization": f"Bearer {SECRET}"})
+    assert reply.json()["request"]["required"] == ["kilograms"]
+
+
+@pytest.mark.parametrize("body", [b"1" * 200, [b"1" * 60] * 4], ids=["sized", "chunked"])
+def test_the_server_refuses_an_oversized_request(start, body):
+    reply = post(start(price, request_bytes=100), body)
+    assert (reply.status, reply.json()["error"]) == (413, "too_large")
+
+
+def test_a_full_replica_refuses_while_its_handler_is_busy(start, call):
+    gate = Gate()
+    busy, free = start(gate, pending=1), start(str.upper)
+    with ThreadPoolExecutor() as threads:
+        first = threads.submit(caller_of(busy.url), "first")
+        assert gate.entered.wait(60)
+        with pytest.raises(errors.Overloaded):
+            call(caller_of(busy.url), "second")
+        both = caller_of(busy.url, free.url)
+        assert [call(both, "a") for _ in range(10)] == ["A"] * 10
+        gate.opened.set()
+        assert first.result() == "first"
+
+
+def test_a_deadline_ends_the_wait(silent_url, call):
+    with pytest.raises(TimeoutError, match=r"no reply within 0\.2 s"):
+        call(caller_of(silent_url), 1, timeout=0.2)
+    with pytest.raises(errors.DeadlineExceeded, match="no replica is ready"):
+        call(caller_of(), 1, timeout=0.2)
+
+
+def test_calls_move_on_from_a_dead_replica(start, call):
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        caller = caller_of(f"http://127.0.0.1:{closed.getsockname()[1]}", start(abs).url)
+        assert [call(caller, -n) for n in range(20)] == list(range(20))
+
+
+def test_calls_move_on_from_a_frozen_replica(start, silent_url, call, monkeypatch):
+    monkeypatch.setattr(routing, "MIN_PATIENCE_SECONDS", 0.3)
+    urls = [start(abs).url]
+    router = Router("test", lambda: [Target(url, SECRET) for url in urls])
+    caller = Caller(router, Limits(), int)
+    assert call(caller, -1) == 1
+    urls.append(silent_url)
+    router.refresh()
+    assert [call(caller, -n) for n in range(20)] == list(range(20))
+
+
+def test_known_replicas_stay_in_use_while_the_folder_is_unreadable(start):
+    found = [[Target(start(abs).url, SECRET)]]
+
+    def discover():
+        if not found:
+            raise OSError("Stale file handle")
+        return found.pop()
+
+    router = Router("test", discover)
+    router.refresh()
+    router.refresh()
+    assert Caller(router, Limits(), int)(-3) == 3
+
+
+def test_calls_are_spread(start):
+    servers = [start(abs), start(abs)]
+    caller = caller_of(*(server.url for server in servers))
+    for n in range(100):
+        caller(n)
+    assert all(server.traffic.requests["ok"] > 20 for server in servers)
+
+
+def test_map_keeps_order_in_batches_that_fit(start):
+    servers = [start(abs, request_bytes=500) for _ in range(2)]
+    caller = caller_of(*(server.url for server in servers), request_bytes=500)
+    assert caller.map(-n for n in range(2000)) == list(range(2000))
+    assert sum(server.traffic.requests["ok"] for server in servers) == 2000
+    assert sum(sum(server.traffic.latencies) for server in servers) < 1500
+    assert asyncio.run(caller.amap([])) == []
+
+
+def test_a_burst_of_tasks_waits_its_turn(start):
+    caller = caller_of(start(abs, pending=8).url, pending=8)
+
+    async def burst():
+        return await asyncio.gather(*(caller.acall(-n) for n in range(300)))
+
+    assert asyncio.run(burst()) == list(range(300))
+
+
+def untyped_pair(a, b): ...
+def unknown_type(request: socket.socket): ...
+async def coroutine(request): ...
+
+
+@pytest.mark.parametrize("handler", [untyped_pair, unknown_type, coroutine, Gate, "predict"])
+def test_an_unfit_handler_is_refused_before_anything_is_submitted(handler):
+    with pytest.raises(errors.ServiceError, match=r"must|no JSON types"):
+        Endpoint(handler)

@@ -1,0 +1,60 @@
+import json
+import subprocess
+import sys
+from datetime import date, timedelta
+from pathlib import Path
+
+import pytest
+
+from logisched import Client
+from logisched.model.errors import DependencyFailed
+from logisched.testing import wait_until
+from logisched_workloads import eta
+from logisched_workloads.eta.example import write_example
+from tests.serving.helpers import queued, ready_jobs, under_load
+
+pytestmark = pytest.mark.login_node(slurm_conf="ScronParameters=enable")
+
+TRIGGER = Path(__file__).parents[2] / "deploy" / "nightly" / "eta.scrontab"
+
+
+def run(*command, **options):
+    return subprocess.check_output(command, text=True, **options)
+
+
+def test_a_night_replaces_the_live_model_only_with_a_good_one():
+    folder = Path.home() / "eta"
+    folder.mkdir()
+    (folder / ".venv").symlink_to(sys.prefix)
+    write_example(folder / "trips.csv", days=90, every=4)
+    header, *rows = (folder / "trips.csv").read_text().splitlines(keepends=True)
+    (folder / "few.csv").write_text("".join([header, *rows[:900]]))
+    score = json.loads(run("logisched", "eta", "train", "few.csv", "--json", cwd=folder))
+    assert score["error"] < score["schedule_error"]
+    run("logisched", "eta", "serve", "--replicas=1", cwd=folder)
+
+    trip = eta.read_trips(folder / "few.csv")[0].trip
+    with Client() as client:
+        live = client.service("eta", reply=eta.Arrival)
+        with under_load(lambda: live(trip), callers=2, pause=0.02) as replies:
+            run("scrontab", TRIGGER)
+            [trigger] = queued("eta-nightly")
+            run("sudo", "scontrol", "update", f"job={trigger}", "StartTime=now")
+            wait_until(lambda: queued("eta-roll-out"), what="the trigger to submit the night")
+            again = run("logisched", "eta", "nightly", "trips.csv", "--wait", cwd=folder).split()
+        run("scrontab", "-r")
+        assert queued("eta-train", "all").count(again[0]) == 1
+        assert queued("eta-roll-out", "all") == again[2:]
+        [model] = (folder / "models").iterdir()
+        assert live(trip) == eta.Predictor.from_file(model)(trip) != replies[0]
+
+        # Most of the history is lost, and what is left teaches less than the live model knows.
+        (folder / "thin.csv").write_text("".join([header, *rows[:600], *rows[-2000::2]]))
+        before, tomorrow = ready_jobs(live), date.today() + timedelta(days=1)
+        night = eta.nightly(client, folder / "thin.csv", folder / "models", day=tomorrow)
+        with pytest.raises(eta.ModelRejected, match="The live model stays"):
+            night.validate.result()
+        with pytest.raises(DependencyFailed):
+            night.roll_out.result()
+        assert ready_jobs(live) == before
+        live.stop()
