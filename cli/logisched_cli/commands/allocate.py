@@ -49,11 +49,7 @@ def allocate(
         _print_comparison(plans)
         if limits:
             typer.echo(f"\nNo plan exceeds {limits['bound']:,.1f}. The gap is {limits['gap']:.2%}.")
-    for name, steps in best.score.shortfall.items():
-        say(
-            f"Shortfall: service {name!r} lacks {sum(steps.values())} GPU-steps, between steps "
-            f"{min(steps)} and {max(steps)}, and up to {max(steps.values())} GPUs at once."
-        )
+    state_shortfall(best)
     if chart:
         from logisched.planning.allocation.chart import draw
 
@@ -68,12 +64,26 @@ def _print_plan(best: "Allocation") -> None:
     rows += [(name, None, None, None, f"left out: {why}") for name, why in best.left_out.items()]
     print_table(("Job", "Start", "GPUs", "First GPU", "Note"), rows)
     typer.echo()
+    print_services(best)
+    typer.echo()
+
+
+def print_services(best: "Allocation") -> None:
+    """How many GPUs each service holds."""
     counts = [
         (name, " ".join(str(len(gpus)) for gpus in steps))
         for name, steps in best.plan.services.items()
     ]
     print_table(("Service", "GPUs at each step"), counts)
-    typer.echo()
+
+
+def state_shortfall(best: "Allocation") -> None:
+    """Say which demand cannot be met, if any."""
+    for name, steps in best.score.shortfall.items():
+        say(
+            f"Shortfall: service {name!r} lacks {sum(steps.values())} GPU-steps, between steps "
+            f"{min(steps)} and {max(steps)}, and up to {max(steps.values())} GPUs at once."
+        )
 
 
 def _print_comparison(plans: dict[str, "Allocation"]) -> None:

@@ -68,6 +68,6 @@ def _service_violations(
         if held and not 0 <= min(held) <= max(held) < scenario.gpus:
             yield f"service {service.name!r} holds GPUs that do not exist at step {step}"
         if not service.min_gpus <= len(held) <= peak:
-            yield f"service {service.name!r} holds {len(held)} GPUs at step {step}, outside its range"
+            yield f"service {service.name!r} holds {len(held)} GPUs at step {step}, out of range"
         if step and len(set(held).difference(holdings[step - 1])) > service.swap_cap:
             yield f"service {service.name!r} takes more than its swap cap at step {step}"

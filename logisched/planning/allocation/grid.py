@@ -1,5 +1,6 @@
 """The GPU-by-time grid as one integer, so that a few shifts find every place where a job fits."""
 
+from bisect import bisect_left
 from collections.abc import Iterable, Sequence
 from itertools import accumulate
 
@@ -81,6 +82,9 @@ def gpu_numbers(mask: int) -> list[int]:
 
 def highest(mask: int, count: int) -> int:
     """The `count` highest GPUs of a bit mask, or all if it has fewer."""
-    for _ in range(mask.bit_count() - count):
-        mask &= mask - 1
-    return mask
+    if mask.bit_count() <= count:
+        return mask
+    cut = bisect_left(
+        range(mask.bit_length()), True, key=lambda n: (mask >> n).bit_count() <= count
+    )
+    return mask >> cut << cut

@@ -8,14 +8,14 @@ from itertools import accumulate, pairwise
 from pathlib import Path
 from typing import Annotated, Literal, Self
 
-from pydantic import Field, ValidationError, model_validator
+from pydantic import ConfigDict, Field, ValidationError, model_validator
 
 from logisched.model.base import Settings, explain
 from logisched.model.control import MAX_STEPS
 from logisched.model.errors import InputError
 from logisched.tables import read_bytes
 
-MAX_GPUS = 8192
+MAX_GPUS = 32_000  # the annealer counts them in 15 bits
 MAX_JOBS = 5000
 MAX_SERVICES = 32
 MAX_GPU_STEPS = 1_000_000
@@ -79,13 +79,15 @@ class BatchJob(Settings):
 class Scenario(Settings):
     """One planning problem. A scenario that has no valid plan cannot be built."""
 
+    model_config = ConfigDict(extra="ignore")  # safe here, where a misspelt key is a missing one
+
     version: Literal[1] = 1
     gpus: int = Field(ge=1, le=MAX_GPUS)
     steps: int = Field(ge=1, le=MAX_STEPS)
     step_minutes: float = Field(gt=0, le=1e6)
     decay: float = Field(gt=0, le=1)
-    services: tuple[Service, ...] = Field(default=(), max_length=MAX_SERVICES)
-    jobs: tuple[BatchJob, ...] = Field(default=(), max_length=MAX_JOBS)
+    services: tuple[Service, ...] = Field(max_length=MAX_SERVICES)
+    jobs: tuple[BatchJob, ...] = Field(max_length=MAX_JOBS)
 
     @model_validator(mode="after")
     def _refuse_conflicts(self) -> Self:

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import pairwise
-from typing import Any
+from typing import Any, cast
 
 from logisched.model.errors import InputError, extra
 from logisched.planning.allocation.scenario import Scenario
@@ -77,7 +77,7 @@ class _Model:
     """A maximization whose first rows limit the GPUs in use at each step."""
 
     def __init__(self, capacity: Sequence[int]) -> None:
-        self.highs: Any = highspy.Highs()
+        self.highs = cast(Any, highspy).Highs()  # only partly typed
         self.highs.silent()
         self.highs.setMaximize()
         for free in capacity:

@@ -59,7 +59,7 @@ def running(name, first_gpu, gpus):
         ({"jobs": [job(priority=float("nan"))]}, "jobs.0.priority"),
         ({"services": [service(min_gpus=3)]}, "peak demand of 2"),
         ({"services": [service(demand=[1])]}, "1 demand values for 4 steps"),
-        ({"gpus": 10**9}, "gpus: .* 8192"),
+        ({"gpus": 10**9}, "gpus: .* 32000"),
         ({"gpus": 8000, "steps": 1000, "services": []}, "limit of 1,000,000"),
     ],
 )

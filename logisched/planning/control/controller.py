@@ -1,0 +1,225 @@
+"""The control loop: look, plan when something has changed, and act on the plan's first step."""
+
+import logging
+import threading
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import asdict, dataclass
+from datetime import timedelta
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
+
+from logisched.model.control import ControlSettings
+from logisched.model.errors import ConfigError, InputError, LogischedError, SlurmError, StorageError
+from logisched.model.units import minutes
+from logisched.planning.control.decision import Decision, Start, decide
+from logisched.planning.control.lease import Lease
+from logisched.planning.control.observer import Observer
+from logisched.planning.control.snapshot import ServiceState, Snapshot
+from logisched.serving.errors import ServiceError
+
+if TYPE_CHECKING:
+    from logisched.client.client import Client
+    from logisched.client.job import Job
+    from logisched.serving import Service
+
+log = logging.getLogger(__name__)
+
+_LEASE_MARGIN_SECONDS = 60.0
+_PASSING = (SlurmError, StorageError, ServiceError)
+
+
+@dataclass(frozen=True)
+class ServiceUse:
+    """A service's GPUs in one round."""
+
+    planned_gpus: int
+    actual_gpus: int
+    demand_gpus: float
+    unmet_gpus: float
+
+
+@dataclass(frozen=True)
+class Round:
+    """What the controller saw, planned and did in one look."""
+
+    at: float
+    replanned: str | None
+    """Why it planned again, if it did."""
+    actions: Sequence[str]
+    pool_gpus: int
+    deferred_jobs: int
+    batch_planned_gpus: int
+    batch_actual_gpus: int
+    services: Mapping[str, ServiceUse]
+
+    def as_dict(self) -> dict[str, Any]:
+        """As JSON data."""
+        return {"version": 1, **asdict(self)}
+
+
+class _Planned(NamedTuple):
+    at: float
+    snapshot: Snapshot
+    decision: Decision
+
+
+class Controller:
+    """Scales services and releases deferred jobs. It keeps no state that a restart would miss."""
+
+    def __init__(
+        self, client: "Client", settings: ControlSettings | None = None, *, dry_run: bool = False
+    ) -> None:
+        self._client, self._dry_run = client, dry_run
+        self.settings = settings or client.site.control
+        self._observer = Observer(client, self.settings)
+        self._check_qos()
+        pause = 2 * (self.settings.interval + self.settings.budget).total_seconds()
+        self._lease = Lease(client.files, f"{client.folder}/control", pause + _LEASE_MARGIN_SECONDS)
+        self._planned: _Planned | None = None
+        self._must_replan = False
+
+    def __enter__(self) -> Self:
+        self._hold_lease()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        with suppress(LogischedError):  # it runs out by itself
+            self._lease.give_up()
+
+    @property
+    def decision(self) -> Decision | None:
+        """The latest plan."""
+        return self._planned.decision if self._planned else None
+
+    def run(self, stop: threading.Event | None = None) -> Iterator[Round | None]:
+        """Do a round at each interval until stopped. One that fails is logged, and gives None."""
+        stop = stop or threading.Event()
+        while not stop.is_set():
+            due = time.monotonic() + self.settings.interval.total_seconds()
+            try:
+                result = self.step()
+            except _PASSING as error:
+                log.warning("This round is skipped: %s", error)
+                result = None
+            yield result
+            stop.wait(due - time.monotonic())
+
+    def step(self) -> Round:
+        """Do one round."""
+        self._hold_lease()
+        now = time.time()
+        handles = {job.id: job for job in self._client.jobs()}
+        snapshot = self._observer.look(list(handles.values()))
+        actions = []
+        if reason := self._reason_to_plan(now, snapshot):
+            self._planned = _Planned(now, snapshot, decide(snapshot, self.settings))
+            self._must_replan = True  # unless all of it is carried out
+            actions += self._carry_out(self._planned, handles)
+        if not self._dry_run:
+            self._hold_lease()
+            adjusted = [job for job in handles.values() if job.resegment()]
+            actions += [f"give {job.id} a smaller segment" for job in adjusted]
+        assert self._planned is not None
+        return _round(now, reason, actions, snapshot, self._planned)
+
+    def _reason_to_plan(self, now: float, snapshot: Snapshot) -> str | None:
+        if self._planned is None:
+            return "start"
+        before = self._planned.snapshot
+        was_off = {service.name for service in before.services if service.off_forecast}
+        reasons = {
+            "demand left the forecast": any(
+                service.off_forecast and service.name not in was_off
+                for service in snapshot.services
+            ),
+            "jobs or GPUs changed": snapshot.work != before.work,
+            "demand changed": snapshot.demand != before.demand,
+            "a step passed": now - self._planned.at >= self.settings.step.total_seconds(),
+            "an action failed": self._must_replan,
+        }
+        return next((reason for reason, holds in reasons.items() if holds), None)
+
+    def _carry_out(self, planned: _Planned, handles: Mapping[str, "Job[Any]"]) -> list[str]:
+        """Services first, so that their replicas are ahead of the jobs in Slurm's queue."""
+        actions, failed = [], False
+        for service in planned.snapshot.services:
+            if (replicas := planned.decision.replicas[service.name]) != service.wanted:
+                self._scale(service, replicas)
+                actions.append(f"scale {service.name} from {service.wanted} to {replicas}")
+        for start in planned.decision.releases:
+            try:
+                self._release(handles[start.job.id], start)
+                actions.append(f"release {start.job.id} on {start.gpus} GPUs")
+            except (
+                *_PASSING,
+                InputError,
+            ) as error:  # one job's trouble must not keep back the others
+                log.warning("Job %s could not be released: %s", start.job.id, error)
+                failed = True
+        self._must_replan = failed
+        return actions
+
+    def _scale(self, state: ServiceState, replicas: int) -> None:
+        if self._dry_run:
+            return
+        self._hold_lease()
+        service: Service[Any, Any] = self._client.service(state.name)
+        if replicas > state.wanted:
+            self._observer.trackers[state.name].grew(time.time(), replicas - state.wanted)
+        never_preempts = service.status().job_class.but(qos=self.settings.qos)
+        service.scale(replicas, wait=False, job_class=never_preempts)
+
+    def _release(self, job: "Job[Any]", start: Start) -> None:
+        if self._dry_run:
+            return
+        self._hold_lease()
+        if (spec := job.spec) and spec.time and start.gpus != spec.gpus:
+            longer = timedelta(minutes=minutes(spec.time)) * spec.gpus / start.gpus
+            if not job.replace(gpus=start.gpus, time=longer):
+                return  # it started first
+        job.release()
+
+    def _hold_lease(self) -> None:
+        if not self._dry_run:
+            self._lease.hold()
+
+    def _check_qos(self) -> None:
+        qos, known = self.settings.qos, self._client.backend.facts().qos
+        if not self.settings.services:
+            return
+        if (tier := self._client.site.policy.tiers.get(qos.lower())) and tier.preempts:
+            raise ConfigError(
+                f"[control] qos: {qos!r} preempts {', '.join(tier.preempts)}, "
+                "but added replicas may take only free GPUs"
+            )
+        if qos and qos.lower() not in known:
+            raise ConfigError(
+                f"[control] qos: the cluster has no QoS {qos!r}. Run `logisched policy apply`, "
+                'name one that preempts nobody, or write "" for a cluster that has none'
+            )
+
+
+def _round(
+    now: float, reason: str | None, actions: list[str], snapshot: Snapshot, planned: _Planned
+) -> Round:
+    services = {
+        service.name: ServiceUse(
+            planned_gpus=service.replica_gpus * planned.decision.replicas[service.name],
+            actual_gpus=service.replica_gpus * service.ready,
+            demand_gpus=service.replica_gpus * service.load,
+            unmet_gpus=service.replica_gpus * max(0.0, service.load - service.ready),
+        )
+        for service in snapshot.services
+    }
+    starting = sum(start.gpus for start in planned.decision.schedule if start.step == 0)
+    return Round(
+        at=now,
+        replanned=reason,
+        actions=actions,
+        pool_gpus=snapshot.gpus,
+        deferred_jobs=len(snapshot.deferred),
+        batch_planned_gpus=starting + sum(job.gpus for job in planned.snapshot.running),
+        batch_actual_gpus=sum(job.gpus for job in snapshot.running),
+        services=services,
+    )

@@ -1,0 +1,183 @@
+"""The controller on real Slurm, in a pool of two nodes with four GPUs each."""
+
+import json
+import subprocess
+import sys
+import time
+from datetime import UTC, datetime
+
+import pytest
+import urllib3
+
+from logisched import Client, ConfigError, Eta, Planned, State, Training
+from logisched.model.control import ControlSettings
+from logisched.planning.control import AnotherController, Controller
+from logisched.testing import wait_until
+
+CONFIG = """
+[policy]
+cpu_nodes = "cpu1"
+racks = { rack1 = "gpu[1-2]", rack2 = "gpu[3-4]" }
+[policy.partitions]
+production = { pool = "gpu" }
+research = { pool = "gpu" }
+pool = { pool = "gpu", nodes = "gpu[1-2]", max_time = "5h" }
+production-cpu = { pool = "cpu" }
+research-cpu = { pool = "cpu", default = true }
+[control]
+partition = "pool"
+interval = "0.5s"
+budget = "0"
+"""
+pytestmark = pytest.mark.login_node(config=CONFIG)
+SLEEP = ["sleep", "900"]
+
+
+@pytest.fixture
+def client(tmp_path, monkeypatch):
+    (tmp_path / "logisched.toml").write_text(f'cluster.folder = "{tmp_path}/jobs"\n{CONFIG}')
+    monkeypatch.setenv("LOGISCHED_CONFIG", str(tmp_path / "logisched.toml"))
+    with Client() as client:
+        wait_until(lambda: not client.backend.queue(), what="an empty queue")
+        yield client
+
+
+def batch(**fields):
+    return Training(**{"partition": "pool", "time": "1h", "planned": Planned()} | fields)
+
+
+def record(client, job):
+    return next(each for each in client.backend.queue() if each.id == job.slurm_id)
+
+
+def running(job):
+    wait_until(lambda: job.status().state == State.RUNNING, what=f"{job} to start")
+    return job
+
+
+def settings(tmp_path, replicas_by_hour, **more):
+    rows = [
+        f"{datetime.fromtimestamp(time.time() + 3600 * hour, UTC):%FT%TZ},{100 * replicas}"
+        for hour, replicas in {-1: replicas_by_hour[0], **replicas_by_hour, 48: 1}.items()
+    ]
+    (tmp_path / "demand.csv").write_text("\n".join(["time,rate", *rows]))
+    eta = {"requests_per_replica": 100, "swap_cap": 2, "forecast": tmp_path / "demand.csv"}
+    return ControlSettings(partition="pool", budget="0", services={"eta": eta}, **more)
+
+
+def test_jobs_are_released_in_planned_order_and_size_and_others_are_left_alone(client):
+    old = running(client.submit(batch(gpus=4, time="4h", planned=None), SLEEP))
+    running(client.submit(batch(gpus=2, time="4h", planned=None), SLEEP))
+    not_opted_in = client.submit(batch(planned=None, begin="5h"), SLEEP)
+    held = client.submit(batch(planned=Planned(priority=99)), SLEEP)
+    subprocess.run(["scontrol", "hold", held.slurm_id], check=True)
+    child = client.submit(batch(planned=Planned(priority=99), after=[old]), SLEEP)
+    low = client.submit(batch(gpus=2), SLEEP)
+    high = client.submit(batch(gpus=4, planned=Planned(priority=9, min_gpus=2)), SLEEP)
+    wait_until(lambda: record(client, child).reason == "Dependency")
+
+    expected = [f"release {high.id} on 2 GPUs"]
+    assert Controller(client, dry_run=True).step().actions == expected
+    assert record(client, high).eligible > time.time() + 3600
+    with Controller(client) as controller:
+        assert controller.step().actions == expected
+        high = running(client.job(high.id))
+        assert (record(client, high).gpus, record(client, high).time_limit) == (2, 7200)
+        assert controller.step().actions == []
+        assert controller.step().replanned is None
+        high.cancel()
+        assert wait_until(lambda: controller.step().actions) == [f"release {low.id} on 2 GPUs"]
+    running(low)
+    assert {job.status().state for job in (not_opted_in, held, child)} == {State.PENDING}
+    assert record(client, old).restarts == 0
+
+
+def test_a_job_is_not_shrunk_past_its_partitions_time_limit(client):
+    client.submit(batch(gpus=4, time="2h", planned=Planned(min_gpus=1)), SLEEP)
+    controller = Controller(client, dry_run=True)
+    controller.step()
+    assert [job.min_gpus for job in controller.decision.allocation.scenario.jobs] == [2]
+
+
+def test_a_duration_comes_from_past_runs(client):
+    client.submit(batch(name="nightly", planned=None), ["true"]).result(120)
+    client.submit(batch(name="nightly", time="4h"), SLEEP)
+
+    def planned_steps():
+        controller = Controller(client, dry_run=True)
+        controller.step()
+        return controller.decision.allocation.scenario.jobs[-1].steps_at(1)
+
+    assert wait_until(lambda: planned_steps() == 1, what="accounting to have the run")
+
+
+def test_a_service_grows_within_its_cap_into_free_gpus_only(client, tmp_path):
+    with client.serve(Eta(name="eta", partition="pool", gpus=1), abs) as service:
+        jobs = [running(client.submit(batch(gpus=n, planned=None), SLEEP)) for n in (4, 2)]
+        with Controller(client, settings(tmp_path, {0: 6})) as controller:
+            assert controller.step().actions == ["scale eta from 1 to 3"]
+            wait_until(lambda: service.status().ready == 2)
+            result = controller.step()
+            assert result.actions == []
+            assert (result.services["eta"].planned_gpus, result.services["eta"].actual_gpus) == (
+                3,
+                2,
+            )
+            assert [record(client, job).restarts for job in jobs] == [0, 0]
+            assert {job.status().state for job in jobs} == {State.RUNNING}
+            jobs[1].cancel()
+            wait_until(lambda: service.status().ready == 3)
+            assert {each.qos for each in client.backend.queue() if each.start} == {
+                *("eta", "standby", "training")
+            }
+        with Controller(client, settings(tmp_path, {0: 1, 2: 8})) as controller:
+            client.submit(batch(time="4h"), SLEEP)  # it would run into the peak
+            assert controller.step().actions == ["scale eta from 3 to 1"]
+
+
+def test_a_stuck_job_gets_a_smaller_segment(client):
+    wide = {"partition": "research", "planned": None}
+    for node in ("gpu1", "gpu3"):
+        running(client.submit(batch(gpus=4, options={"nodelist": node}, **wide), SLEEP))
+    stuck = client.submit(batch(gpus=8, segment=2, resegment=True, burst_after="1h", **wide), SLEEP)
+    with Controller(client) as controller:
+        assert wait_until(lambda: controller.step().actions) == [
+            f"give {stuck.id} a smaller segment"
+        ]
+    running(client.job(stuck.id))
+
+
+def test_the_command_exports_excludes_a_second_and_may_die(client):
+    running(client.submit(batch(gpus=8, planned=None, key="first"), SLEEP))
+    command = [sys.executable, "-m", "logisched_cli", "control", "--json", "--port", "0"]
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+    with subprocess.Popen(command, **pipes) as process:
+        try:
+            url = process.stderr.readline().split()[-1]
+            assert json.loads(process.stdout.readline())["batch_actual_gpus"] == 8
+            assert (
+                "logisched_control_batch_planned_gpus 8.0"
+                in urllib3.request("GET", url).data.decode()
+            )
+            with pytest.raises(AnotherController, match=f"process {process.pid} "):
+                Controller(client).step()
+            deferred = client.submit(batch(planned=Planned(max_wait="5s")), ["true"])
+        finally:
+            process.kill()
+    client.cancel(job for job in client.jobs() if job.id != deferred.id)
+    assert deferred.wait(120).state == State.COMPLETED
+
+
+@pytest.mark.parametrize(
+    ("fields", "message"),
+    [
+        ({"partition": "nowhere"}, "is none of"),
+        ({"partition": "research-cpu"}, "has no GPUs"),
+        ({"qos": "eta"}, "preempts training"),
+        ({"qos": "gold"}, "no QoS 'gold'"),
+    ],
+)
+def test_settings_that_do_not_fit_the_cluster_are_refused(client, fields, message):
+    unfit = ControlSettings(services={"eta": {"requests_per_replica": 1}}, **fields)
+    with pytest.raises(ConfigError, match=message):
+        Controller(client, unfit, dry_run=True).step()
