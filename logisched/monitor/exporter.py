@@ -5,6 +5,7 @@ import logging
 import socket
 import threading
 import time
+from collections import deque
 from collections.abc import Callable, Sequence
 from http import HTTPStatus
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -45,6 +46,7 @@ class Exporter:
         self._published = _Published()
         self._scope: metrics.Labels | None = None
         self._page: tuple[Report, bytes] | None = None
+        self._told: deque[str] = deque(maxlen=10)
         self._drawing = threading.Lock()
 
     def refresh(self) -> Reading:
@@ -64,7 +66,9 @@ class Exporter:
             try:
                 gauges += metrics.exposition(collector.collect())
             except (LogischedError, OSError) as error:
-                logger.warning("%s gave no metrics: %s", type(collector).__name__, error)
+                if str(error) not in self._told:
+                    self._told.append(str(error))
+                    logger.warning("%s gave no metrics: %s", type(collector).__name__, error)
         self._published = _Published(reading, counters, gauges, self._clock())
         return reading
 

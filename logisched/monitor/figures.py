@@ -136,9 +136,9 @@ def _terms(promises: Mapping[str, float], since: float, until: float) -> dict[st
         "cancelled": (finished & (state == "CANCELLED")) * jobs,
         **{cause: (finished & (state == cause)) * jobs for cause in FAILURES},
         "preemptions": preempted,
-        "preempted_gpu_hours": preempted * seconds * pl.col("gpus") / 3600,
-        "gpu_hours": seconds * pl.col("gpus") / 3600,
-        "cpu_hours": seconds * pl.col("cpus") / 3600,
+        "preempted_gpu_seconds": preempted * seconds * pl.col("gpus"),
+        "gpu_seconds": seconds * pl.col("gpus"),
+        "cpu_seconds": seconds * pl.col("cpus"),
         "cost": seconds * pl.col("hourly_price") / 3600,
         "priced": (seconds * pl.col("hourly_price")).is_not_null(),
         "met": completed & ~late,
@@ -160,7 +160,7 @@ def _terms(promises: Mapping[str, float], since: float, until: float) -> dict[st
 def _figures(row: dict[str, Any]) -> Figures:
     failures = {cause.lower(): row[cause] for cause in FAILURES if row[cause]}
     failed, completed = sum(failures.values()), row["completed"]
-    cost = row["cost"] if row["priced"] else None
+    cost = round(row["cost"], 6) if row["priced"] else None  # the order of adding must not show
     return Figures(
         started=row["started"],
         queue_wait_seconds=Percentiles(row["queue_wait_seconds_50"], row["queue_wait_seconds_95"]),
@@ -176,16 +176,16 @@ def _figures(row: dict[str, Any]) -> Figures:
         failures=failures,
         success_ratio=ratio(completed, completed + failed),
         preemptions=row["preemptions"],
-        preempted_gpu_hours=row["preempted_gpu_hours"],
-        gpu_hours=row["gpu_hours"],
-        cpu_hours=row["cpu_hours"],
+        preempted_gpu_hours=row["preempted_gpu_seconds"] / 3600,
+        gpu_hours=row["gpu_seconds"] / 3600,
+        cpu_hours=row["cpu_seconds"] / 3600,
         cost=cost,
         cost_per_completed_run=ratio(cost, completed),
         service_level=ServiceLevel(
             row["met"], row["missed"], ratio(row["met"], row["met"] + row["missed"])
         ),
         measured_use_ratio={
-            resource: row[f"{resource}_used"] / asked
+            resource: round(row[f"{resource}_used"] / asked, 6)
             for resource in MEASURED
             if (asked := row[f"{resource}_asked"])
         },

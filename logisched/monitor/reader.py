@@ -134,7 +134,7 @@ class Monitor:
         if self._clock() - self._privacy_at > _SETTLE:  # these seldom change
             self._private = bool(self._shell and hides_jobs(self._shell))
             self._privacy_at = self._clock()
-        queue = self._noting_skipped(self._backend.queue())
+        queue = self._noting_skipped(self._backend.queue(ended=True))
         self._history.record_queue(queue, self._clock())
         return queue
 
@@ -156,7 +156,9 @@ class Monitor:
 
         # A job may have started between the two reads, so ask once more.
         with suppress(LogischedError):
-            self._private = self._private or (hidden(queue) and hidden(self._backend.queue()))
+            self._private = self._private or (
+                hidden(queue) and hidden(self._backend.queue(ended=True))
+            )
         return self._private
 
     def _catch_up(self, after: Future[Any]) -> None:

@@ -171,7 +171,8 @@ def analyze_dump(
 def _window(frame: pl.DataFrame, since: float | None, until: float | None) -> tuple[float, float]:
     times = pl.col("submit", "start", "end")
     first, last = frame.select(
-        first=pl.min_horizontal(times.min()), last=pl.max_horizontal(times.max())
+        first=pl.min_horizontal(times.min(), pl.col("eligible").min()),
+        last=pl.max_horizontal(times.max()),
     ).row(0)
     until = (last or 0) if until is None else until
     since = (first or 0) if since is None else since

@@ -125,8 +125,10 @@ def export(
     backend: Backend = None,
 ) -> None:
     """Serve metrics for Prometheus at /metrics, and the report at /."""
+    from logisched import Client
     from logisched.config import load_site
     from logisched.monitor import Exporter, History, Monitor, history_path, render_rules
+    from logisched.serving.metrics import ServiceCollector
 
     if rules:
         return typer.echo(render_rules(load_site().on(cluster)), nl=False)
@@ -137,7 +139,10 @@ def export(
     monitor = Monitor(
         access, site, kept, window=_seconds(window), max_groups=settings.max_label_values
     )
-    exporter = Exporter(monitor, _seconds(interval) or settings.interval.total_seconds())
+    services = ServiceCollector(Client(cluster, backend=backend))
+    exporter = Exporter(
+        monitor, _seconds(interval) or settings.interval.total_seconds(), [services]
+    )
     if once:
         reading = exporter.refresh()
         typer.echo(exporter.metrics(), nl=False)

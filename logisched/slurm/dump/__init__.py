@@ -34,6 +34,8 @@ def read_dump(
     blocks = read_blocks(path, MAX_BYTES)
     first = next(blocks, b"").removeprefix("\N{BYTE ORDER MARK}".encode())
     try:
+        if b"\0" in first[:100]:
+            raise InputError("it is not UTF-8 text, nor gzipped")
         if first.lstrip().startswith(b"{"):
             document = bytearray(first)
             for block in blocks:

@@ -92,8 +92,8 @@ def _iso_time(text: pl.Expr) -> pl.Expr:
 
 
 def _unread_time(text: pl.Expr) -> pl.Expr:
-    unread = pl.when(_iso_time(text).is_null()).then(text).str.strip_chars()
-    return pl.when(~unread.str.to_lowercase().is_in([*spellings.MISSING, "0"])).then(unread)
+    unread = pl.when(_iso_time(text).is_null()).then(text).str.strip_chars().str.to_uppercase()
+    return pl.when(~unread.is_in([*map(str.upper, spellings.MISSING), "0"])).then(unread)
 
 
 def _clock(text: pl.Expr) -> pl.Expr:

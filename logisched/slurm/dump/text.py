@@ -180,7 +180,7 @@ def _layout(
         return header, []
     if not columns:
         raise InputError(
-            "it has no header with sacct's field names, in UTF-8. If it was saved with "
+            "it has no header with sacct's field names. If it was saved with "
             "--noheader, name its columns, as in --columns JobID,State,Eligible,Start,End"
         )
 
