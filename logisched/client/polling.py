@@ -59,7 +59,7 @@ def ask_slurm(cluster: Cluster, submissions: list[Submission]) -> None:
 
 def _lacks_no_task(submission: Submission, rows: list[JobRecord]) -> bool:
     """Whether the controller, with what we saw before, accounts for every task of an array."""
-    tasks = {task for row in rows for span in JobId.parse(row.id).tasks for task in span}
+    tasks = {task for row in rows for task in JobId.parse(row.id).task_numbers}
     if not tasks:
         return True
     ended = {task for task, seen in submission.rows.items() if seen[0].state.final}

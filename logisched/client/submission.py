@@ -121,8 +121,8 @@ class Submission:
         """Note Slurm's answer: the controller's if `live`, or else accounting's."""
         attempts: dict[tuple[int | None, str], list[JobRecord]] = defaultdict(list)
         for row in rows:
-            tasks = [task for span in JobId.parse(row.id).tasks for task in span]
-            for task in tasks or [None]:  # type: ignore[list-item]
+            tasks: list[int | None] = [*JobId.parse(row.id).task_numbers]
+            for task in tasks or [None]:
                 attempts[task, "" if tasks else row.id].append(row)
         latest: dict[int | None, list[JobRecord]] = defaultdict(list)
         for (task, _), (*earlier, last) in attempts.items():

@@ -17,6 +17,7 @@ from logisched.model.errors import LogischedError
 
 log = logging.getLogger("logisched")
 Waiter = tuple[int | None, int | None, Future[Status]]  # an array task, an item, and its end
+Loop = Callable[[list[Submission]], float]  # one round, which says when the next is due
 
 FRESH = 1.0  # seconds for which Slurm's answer serves `status()`
 SOON = 0.04
@@ -34,8 +35,10 @@ class Watcher:
         self._moving = threading.Lock()
         self._known: WeakSet[Submission] = WeakSet()
         self._waiters: dict[Submission, list[Waiter]] = {}
-        self._loops = {self._look: threading.Event(), self._poll: threading.Event()}
-        self._running: set[Callable[[list[Submission]], float]] = set()
+        self._loops: dict[Loop, threading.Event] = {
+            loop: threading.Event() for loop in (self._look, self._poll)
+        }
+        self._running: set[Loop] = set()
         self._active = 0.0  # when a folder last changed, or a wait began
         self._gap = self._due = math.inf  # between polls, and until the next
         self._budget_from = 0.0
@@ -94,7 +97,7 @@ class Watcher:
             others = [each for each in self._known if each.cluster is cluster and not each.over]
         ask_slurm(cluster, list(dict.fromkeys([*wanted, *others])))
 
-    def _run(self, loop: Callable[[list[Submission]], float]) -> None:
+    def _run(self, loop: Loop) -> None:
         wake = self._loops[loop]
         while True:
             with self._lock:
@@ -133,8 +136,9 @@ class Watcher:
         now = time.monotonic()
         if (wait := max(self._due, self._budget_from) - now) > 0:
             return wait
+        cost = 0 if all(each.cluster.is_local for each in submissions) else SUSTAINED_POLL
         unspent = max(self._budget_from, now - POLL_BURST * SUSTAINED_POLL)
-        self._budget_from, self._due = unspent + SUSTAINED_POLL, math.inf
+        self._budget_from, self._due = unspent + cost, math.inf
         for cluster, group in by_cluster(submissions).items():
             try:
                 with self._polling:

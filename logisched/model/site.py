@@ -69,7 +69,7 @@ class Site(Settings):
         for name, table in amendments.items():
             classes[name.lower()] = classes.get(name.lower(), {}) | table
         given = {name: getattr(self, name) for name in self.model_fields_set}
-        return Site(**given | {"classes": classes})
+        return Site.model_validate(given | {"classes": classes})
 
     def job_class(self, class_name: str, /, **fields: Any) -> JobClass:
         """A built-in or configured class by name, with the config's settings filled in."""

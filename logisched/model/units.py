@@ -66,7 +66,8 @@ def format_duration(secs: float) -> str:
     """The two largest units of a duration, such as `1h 30m`."""
     if secs < 120:
         return f"{secs:.3g}s"
-    rest, parts = round(secs), []
+    rest = round(secs)
+    parts: list[tuple[int, str]] = []
     for unit in "dhms":
         count, rest = divmod(rest, int(_SECONDS[unit]))
         if count or parts:

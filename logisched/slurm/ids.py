@@ -31,6 +31,11 @@ class JobId(NamedTuple):
         return cls(match[1], tuple(tasks), match[4] or "")
 
     @property
+    def task_numbers(self) -> list[int]:
+        """Each array task that it names."""
+        return [task for span in self.tasks for task in span]
+
+    @property
     def plain(self) -> str:
         """The id of the whole job."""
         return on_cluster(self.number, self.cluster)

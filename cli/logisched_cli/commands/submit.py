@@ -54,7 +54,7 @@ def submit(
 
     if not (command or script):
         raise InputError("Say what to run, as in: logisched submit dispatch -- python plan.py")
-    fields = {
+    fields: dict[str, Any] = {
         "name": name, "cpus": cpus, "memory": memory, "gpus": gpus, "gpu_type": gpu_type,
         "gpu_memory": gpu_memory, "nodes": nodes, "segment": segment, "time": time, "key": key,
         "retry_failed": retry_failed or None, "after": after,

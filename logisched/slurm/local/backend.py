@@ -57,7 +57,7 @@ class LocalBackend:
     def cancel(self, ids: Collection[str], *, only_pending: bool = False) -> None:
         for job_id in ids:
             parsed = JobId.parse(job_id)
-            for task in [str(task) for tasks in parsed.tasks for task in tasks] or ["all"]:
+            for task in [*map(str, parsed.task_numbers)] or ["all"]:
                 self._spool[parsed.number].tell(f"cancel.{task}", json.dumps(not only_pending))
 
     def release(self, job_id: str) -> None:

@@ -1,0 +1,42 @@
+"""A site with no accounting, whose controller forgets ended jobs within seconds."""
+
+import pytest
+
+import logisched
+from logisched import Client, JobClass
+from logisched.client import submission
+from tests.client.helpers import forgotten, running, shell
+
+pytestmark = pytest.mark.login_node(accounting=False, slurm_conf="MinJobAge=2")
+
+
+@pytest.fixture(scope="module")
+def old():
+    client = Client()
+    jobs = {
+        "good": client.submit(JobClass(), ["true"]),
+        "bad": client.submit(JobClass(), ["sh", "-c", "exit 3"]),
+        "function": client.submit(JobClass(), abs, -4),
+        "killed": running(client.submit(JobClass(), ["sleep", "600"])),
+    }
+    shell(f"scancel {jobs['killed'].id}")
+    for job in jobs.values():
+        forgotten(job)
+    return {name: job.id for name, job in jobs.items()}
+
+
+def test_the_true_outcome_is_still_known(client, old):
+    assert client.job(old["good"]).status().state == "COMPLETED"
+    assert client.job(old["bad"]).wait(60).exit_code == 3
+    assert client.job(old["function"]).result(60) == 4
+
+
+def test_a_vanished_job_is_never_a_success(client, old, monkeypatch):
+    monkeypatch.setattr(submission, "FILE_LAG", 0)
+    assert isinstance(client.job(old["killed"]).exception(60), logisched.JobLost)
+
+
+def test_a_child_runs_after_an_old_success_and_never_after_an_old_failure(client, old):
+    assert client.run(JobClass(after=[old["good"]]), abs, -1) == 1
+    with pytest.raises(logisched.DependencyFailed):
+        client.run(JobClass(after=[old["bad"]]), abs, -1)
