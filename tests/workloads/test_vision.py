@@ -11,7 +11,7 @@ from PIL import Image
 
 from logisched import Vision
 from logisched.model.errors import InputError
-from logisched_workloads.vision import DEFAULT_MODEL, count_images, fetch_model, find_images
+from logisched_workloads.vision import DEFAULT_MODEL, Count, count_images, fetch_model, find_images
 from logisched_workloads.vision.images import open_image
 
 PHOTOS = Path(files("skimage"), "data")
@@ -55,6 +55,20 @@ def test_a_model_that_does_not_load_fails_the_batch(local_client, tmp_path):
     (tmp_path / "config.json").write_text("{}")
     with pytest.raises(InputError, match="Cannot load a detector"):
         count_images(local_client, [PHOTOS / "camera.png"], Vision(gpus=0), model=tmp_path)
+
+
+def test_a_shard_that_dies_costs_only_the_images_that_it_had_left(
+    local_client, tmp_path, monkeypatch
+):
+    def count_or_die(image, **_):
+        return os._exit(9) if image.name == "b.png" else Count(image, people=1, vehicles=0)
+
+    monkeypatch.setattr("logisched_workloads.vision.counting.count_image", count_or_die)
+    for name in ("a.png", "b.png", "c.png", "d.png", "config.json"):
+        (tmp_path / name).touch()
+    counts = count_images(local_client, [tmp_path], Vision(gpus=0), model=tmp_path, shards=2)
+    assert [count.people for count in counts] == [1, None, 1, 1]
+    assert "9" in counts[1].error
 
 
 def test_folders_are_searched_for_images_only(tmp_path):

@@ -3,7 +3,7 @@
 import os
 from pathlib import Path
 
-from logisched.model.errors import InputError
+from logisched import InputError
 
 
 def write_file(path: Path | str, content: bytes) -> None:

@@ -50,7 +50,7 @@ def dispatch(
     problem = _read_problem(stops, vehicles, speed, example)
     so_far = _read_progress(problem, current, at, served, lost)
     with Client(cluster=cluster, backend=backend) as client:
-        job_class = client.site.job_class(class_name, name="dispatch", cpus=seeds, key=key)
+        job_class = client.job_class(class_name, name="dispatch", cpus=seeds, key=key)
         job = client.submit(job_class, optimize, problem, so_far, seconds=seconds, seeds=seeds)
         timed = sum(stop.latest is not None for stop in problem.stops)
         with progress(f"Job {job.id}: {len(problem.stops)} stops, {timed} with a latest time"):

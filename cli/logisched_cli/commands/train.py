@@ -41,7 +41,7 @@ def train(
     recipe = training.Recipe(steps=steps, horizon=horizon)
     recipe.check(past)
     with Client(cluster=cluster, backend=backend) as client:
-        job_class = client.site.job_class(
+        job_class = client.job_class(
             class_name,
             name="demand-forecast",
             key=key,

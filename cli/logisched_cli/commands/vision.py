@@ -41,12 +41,17 @@ def vision(
     fields = {field: value for field, value in fields.items() if value is not None}
     with (
         Client(cluster=cluster, backend=backend) as client,
-        progress(f"Counting {len(paths)} images"),
+        progress(f"Counting {len(paths)} images") as update,
     ):
-        job_class = client.site.job_class(class_name, name="vision", **fields)
-        model = model or DEFAULT_MODEL
+        job_class = client.job_class(class_name, name="vision", **fields)
         counts = count_images(
-            client, paths, job_class, model=model, threshold=threshold, shards=shards
+            client,
+            paths,
+            job_class,
+            model=model or DEFAULT_MODEL,
+            threshold=threshold,
+            shards=shards,
+            on_progress=lambda done: update(f"Counted {100 * done // len(paths)}% of the images"),
         )
     if as_json:
         print_json([asdict(count) for count in counts])

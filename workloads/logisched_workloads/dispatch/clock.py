@@ -2,7 +2,7 @@
 
 import re
 
-from logisched.model.errors import InputError
+from logisched import InputError
 
 _CLOCK = re.compile(r"(\d{1,3})(?::([0-5]\d)(?::([0-5]\d))?)?\s*(?:([ap])\.?m\.?)?", re.IGNORECASE)
 

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from logisched.model.errors import InputError
+from logisched import InputError
 from logisched.spellings import is_missing
 from logisched.tables import Table, read_table
 from logisched_workloads.dispatch.clock import read_clock

@@ -4,8 +4,7 @@ import math
 from itertools import cycle
 from pathlib import Path
 
-from logisched import charts
-from logisched.model.errors import InputError
+from logisched import InputError, charts
 from logisched_workloads.dispatch.plan import Plan
 
 _AXES = {"globe": ("longitude", "latitude"), "plane": ("km", "km"), "vrplib": ("", "")}

@@ -5,7 +5,7 @@ from typing import Literal
 
 from pydantic import BaseModel, ValidationError, computed_field
 
-from logisched.model.errors import InputError
+from logisched import InputError
 from logisched.tables import read_bytes
 from logisched_workloads.dispatch.problem import Geometry, Stop, Vehicle
 from logisched_workloads.saving import write_file

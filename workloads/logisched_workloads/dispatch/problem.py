@@ -12,7 +12,7 @@ from typing import Annotated, Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from logisched.model.errors import InputError
+from logisched import InputError
 
 MAX_STOPS = MAX_VEHICLES = 3000
 _LARGEST_NUMBER = 1e12

@@ -3,7 +3,7 @@
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
-from logisched.model.errors import InputError
+from logisched import InputError
 from logisched_workloads.dispatch.plan import Leg, Plan, Route, Visit
 from logisched_workloads.dispatch.problem import Place, Problem, Stop, Vehicle
 

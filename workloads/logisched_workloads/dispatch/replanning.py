@@ -5,7 +5,7 @@ import time
 from collections.abc import Sequence
 
 import logisched
-from logisched.model.errors import InputError
+from logisched import InputError
 from logisched_workloads.dispatch.plan import Leg, Plan, Route, Visit
 from logisched_workloads.dispatch.problem import Problem, Stop
 from logisched_workloads.dispatch.progress import Progress, Start, assess

@@ -9,7 +9,7 @@ from vrplib.parse.parse_distances import parse_distances
 from vrplib.parse.parse_utils import text2lines
 from vrplib.parse.parse_vrplib import group_specifications_and_sections
 
-from logisched.model.errors import InputError
+from logisched import InputError
 from logisched.tables import read_bytes
 from logisched_workloads.dispatch.problem import (
     MAX_STOPS,

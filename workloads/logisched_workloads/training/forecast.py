@@ -6,16 +6,15 @@ from dataclasses import dataclass, field
 from datetime import date, timedelta
 from pathlib import Path
 
-from pydantic import Field
+from pydantic import BaseModel, Field
 
-from logisched.model.base import Settings
-from logisched.model.errors import InputError
+from logisched import InputError
 from logisched.tables import as_csv_text
 from logisched_workloads.saving import write_file
 from logisched_workloads.training.history import History
 
 
-class Recipe(Settings):
+class Recipe(BaseModel, frozen=True, extra="forbid"):
     """How to train. The same recipe and history give the same weights, however often it resumes."""
 
     steps: int = Field(default=2000, ge=1)

@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from logisched.model.errors import InputError
+from logisched import InputError
 from logisched.tables import Table, read_table
 
 MAX_CELLS = 20_000_000

@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 import logisched
-from logisched.model.errors import StorageError, extra
+from logisched.model.errors import extra
 from logisched_workloads.saving import write_file
 from logisched_workloads.training.forecast import Forecast, Recipe
 from logisched_workloads.training.history import History
@@ -122,7 +122,7 @@ def _restore(path: Path, network: Network, optimizer: torch.optim.Optimizer) -> 
         return 0
     state = torch.load(path, map_location="cpu", weights_only=True)
     if state.get("version") != CHECKPOINT_VERSION:
-        raise StorageError(f"{path} was written by another release of logisched.")
+        raise logisched.InputError(f"{path} was written by another release of logisched.")
     network.load_state_dict(state["network"])
     optimizer.load_state_dict(state["optimizer"])
     return int(state["step"])

@@ -1,14 +1,14 @@
 """Share images out over a job array, and gather what each shows."""
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 
 import logisched
-from logisched import Client, JobClass, Vision
-from logisched.model.errors import InputError, MapError, extra
+from logisched import Client, InputError, JobClass, Vision
+from logisched.model.errors import extra
 
 DEFAULT_MODEL = "facebook/detr-resnet-50"
 DEFAULT_THRESHOLD = 0.8
@@ -72,6 +72,7 @@ def count_images(
     model: Path | str = DEFAULT_MODEL,
     threshold: float = DEFAULT_THRESHOLD,
     shards: int | None = None,
+    on_progress: Callable[[int], None] = lambda done: None,
 ) -> list[Count]:
     """Count images, or folders of them, on the cluster. `model` is a folder or a hub's name."""
     if not 0 < threshold < 1:
@@ -83,16 +84,18 @@ def count_images(
         count_image, model=fetch_model(model, Path(client.folder, "models")), threshold=threshold
     )
     pack = math.ceil(len(paths) / shards) if shards else SHARD_SIZE
-    try:
-        return list(client.map(job_class or Vision(), count, paths, pack=pack))
-    except MapError as failure:  # a shard that dies costs only the images that it had left
-        counted = failure.results
-        if all(result.error for result in counted.values()):
-            raise next(iter(failure.errors.values()), failure) from None
-        return [
-            counted.get(position) or Count(path, error=str(failure.errors.get(position, failure)))
-            for position, path in enumerate(paths)
-        ]
+    counts, failure = [], None
+    jobs = client.submit_map(job_class or Vision(), count, paths, pack=pack)
+    for path, job in zip(paths, jobs, strict=True):
+        if error := job.exception():  # a shard that dies costs only the images that it had left
+            failure = failure or error
+            counts.append(Count(path, error=str(error).partition("\n")[0] or repr(error)))
+        else:
+            counts.append(job.result())
+        on_progress(len(counts))
+    if failure and all(each.error for each in counts):
+        raise failure
+    return counts
 
 
 def find_images(places: Iterable[Path | str]) -> list[Path]:

@@ -6,7 +6,8 @@ from collections import Counter
 from pathlib import Path
 from typing import Any
 
-from logisched.model.errors import InputError, extra
+from logisched import InputError
+from logisched.model.errors import extra
 
 with extra("vision"):
     import torch

@@ -2,7 +2,8 @@
 
 from pathlib import Path
 
-from logisched.model.errors import InputError, extra
+from logisched import InputError
+from logisched.model.errors import extra
 
 with extra("vision"):
     from PIL import Image, ImageOps, UnidentifiedImageError
