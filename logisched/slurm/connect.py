@@ -1,8 +1,8 @@
 """From a cluster's settings to a backend and its files."""
 
-from typing import NamedTuple, get_args
+from typing import NamedTuple
 
-from logisched.model.connection import BackendName, Connection
+from logisched.model.connection import Connection
 from logisched.model.errors import ConfigError
 from logisched.slurm.backend import Backend
 from logisched.slurm.files import Files, LocalFiles
@@ -39,22 +39,18 @@ def connect(connection: Connection) -> Access:
             return _over_ssh(connection)
         case "rest":
             return _over_rest(connection)
-    raise ConfigError(
-        f"{connection.backend!r} is no backend: choose one of {', '.join(get_args(BackendName))}"
-    )
 
 
 def _over_ssh(connection: Connection) -> Access:
-    from logisched.slurm.commands import CommandBackend
+    from logisched.slurm.ssh.backend import SshBackend
     from logisched.slurm.ssh.files import SshFiles
     from logisched.slurm.ssh.session import Session
-    from logisched.slurm.ssh.shell import SshShell
 
     if connection.ssh is None:
         raise ConfigError('SSH needs a host in the config: host = "login" under [cluster.ssh]')
     session = Session(connection.ssh)
-    shell = SshShell(session)
-    return Access(CommandBackend(shell), SshFiles(session), shell, on_cluster=False)
+    backend = SshBackend(session)
+    return Access(backend, SshFiles(session), backend.shell, on_cluster=False)
 
 
 def _over_rest(connection: Connection) -> Access:

@@ -14,7 +14,8 @@ from typing import Any
 from logisched.model.errors import InputError, Unsupported
 from logisched.model.request import Request
 from logisched.model.units import mebibytes, parse_duration
-from logisched.slurm.options import to_options
+from logisched.slurm.hostlist import expand
+from logisched.slurm.options import Options, to_options
 
 Description = dict[str, Any]
 
@@ -70,6 +71,11 @@ def _gpus(text: str) -> str:
 def _gres(text: str) -> Description:
     entries = [f"gres/{entry.removeprefix('gres/')}" for entry in text.split(",")]
     return {} if text.lower() == "none" else {"tres_per_node": ",".join(entries)}
+
+
+def _gpus_per_task(text: str) -> Description:
+    kind, _, count = _gpus(text).rpartition(":")
+    return {"tres_per_task": f"{kind}={_count(count)}", "tres_bind": f"gres/gpu:per_task:{count}"}
 
 
 def _nodes(text: str) -> Description:
@@ -145,7 +151,7 @@ _FIELDS: dict[str, tuple[str, Callable[[str], object]]] = {
     "wckey": ("wckey", str),
 }
 _COMPOUND: dict[str, Callable[[str], Description]] = {
-    "gpus-per-task": lambda text: {"tres_per_task": re.sub(r":(\d+)\b", r"=\1", _gpus(text))},
+    "gpus-per-task": _gpus_per_task,
     "gres": _gres,
     "nodes": _nodes,
     "signal": _signal,
@@ -174,12 +180,36 @@ _FIXED: dict[tuple[str, str | None], Description] = {
     ("wait-all-nodes", "0"): {"wait_all_nodes": False},
     ("wait-all-nodes", "1"): {"wait_all_nodes": True},
 }
+# What sbatch carries over from one component of a heterogeneous job to the next
+_INHERITED = {
+    "account", "batch", "begin", "chdir", "comment", "deadline", "dependency", "error", "exclude",
+    "extra", "hold", "input", "job-name", "kill-on-invalid-dep", "mcs-label", "mem", "nice",
+    "no-kill", "no-requeue", "open-mode", "output", "prefer", "qos", "requeue", "reservation",
+    "signal", "time", "time-min", "wait-all-nodes", "wckey",
+}  # fmt: skip
+_FOR_MPIRUN = {
+    "HYDRA_BOOTSTRAP": "slurm",
+    "I_MPI_HYDRA_BOOTSTRAP": "slurm",
+    "HYDRA_LAUNCHER_EXTRA_ARGS": "--external-launcher",
+    "I_MPI_HYDRA_BOOTSTRAP_EXEC_EXTRA_ARGS": "--external-launcher",
+    "OMPI_MCA_plm_slurm_args": "--external-launcher",
+    "PRTE_MCA_plm_slurm_args": "--external-launcher",
+}
 
 
-def describe(request: Request, backend: str, can_send: Callable[[str], bool]) -> Description:
-    """One request, without its script. `can_send` judges the name of each field and flag."""
+def describe(request: Request, backend: str, can_send: Callable[[str], bool]) -> list[Description]:
+    """The request and its components. `can_send` judges the name of each field and flag."""
+    jobs = []
+    options: Options = {}
+    for part in (request, *request.components):
+        options = {name: options[name] for name in options if name in _INHERITED} | to_options(part)
+        jobs.append(_describe(options, backend, can_send))
+    return jobs
+
+
+def _describe(options: Options, backend: str, can_send: Callable[[str], bool]) -> Description:
     job: Description = {"name": "sbatch", "flags": []}
-    for name, value in to_options(request).items():
+    for name, value in options.items():
         fields = _translate(name, value)
         if fields is None or not all(map(can_send, [*fields, *fields.get("flags", ())])):
             option = f"--{name}" if value is None else f"--{name}={value}"
@@ -199,7 +229,7 @@ def describe(request: Request, backend: str, can_send: Callable[[str], bool]) ->
 
 
 def job_environment(given: Mapping[str, str], job: Description) -> dict[str, str]:
-    """The given variables, and those by which sbatch passes its options on to srun."""
+    """The given variables, and those by which sbatch passes its options on to srun and MPI."""
     for_srun = {
         "SLURM_SUBMIT_DIR": job.get("current_working_directory"),
         "SLURM_CPUS_PER_TASK": job.get("cpus_per_task"),
@@ -209,14 +239,9 @@ def job_environment(given: Mapping[str, str], job: Description) -> dict[str, str
         "SLURM_NTASKS_PER_SOCKET": job.get("tasks_per_socket"),
         "SLURM_TRES_PER_TASK": job.get("tres_per_task"),
     }
-    return {**given, **{name: str(value) for name, value in for_srun.items() if value}}
-
-
-def job_id(raw: int, array: int | None, tasks: str | int | None, leader: int | None) -> str:
-    """A job's id as squeue writes it, from the numbers in the controller's description."""
-    if array and tasks is not None:
-        return f"{array}_{tasks}"
-    return f"{leader}+{raw - leader}" if leader else str(raw)
+    return {**_FOR_MPIRUN, **given} | {
+        name: str(value) for name, value in for_srun.items() if value
+    }
 
 
 def _translate(name: str, value: str | None) -> Description | None:
@@ -234,13 +259,15 @@ def _translate(name: str, value: str | None) -> Description | None:
 def _derive_counts(job: Description) -> None:
     """What sbatch works out itself, and the controller does not."""
     cpus, per_node = job.get("cpus_per_task"), job.get("tasks_per_node")
+    if "required_nodes" in job:
+        job.setdefault("minimum_nodes", len(set(expand(job["required_nodes"]))))
     if tasks := job.get("tasks"):
         job["flags"].append("EXACT_TASK_COUNT_REQUESTED")
         for bound in job.keys() & {"minimum_nodes", "maximum_nodes"}:
             job[bound] = min(job[bound], tasks)
         if per_node:
             job.setdefault("minimum_nodes", math.ceil(tasks / per_node))
-    elif job.get("minimum_nodes") == job.get("maximum_nodes"):
+    elif job.get("maximum_nodes") in (None, job.get("minimum_nodes")):
         tasks = job.get("minimum_nodes", 1) * (per_node or 1)
     job["minimum_cpus"] = (tasks or 1) * (cpus or 1)
     if cpus:

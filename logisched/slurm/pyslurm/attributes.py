@@ -59,9 +59,11 @@ def to_attributes(request: Request) -> dict[str, Any]:
     """Everything in the request, or `Unsupported`."""
     if request.components:
         raise Unsupported("pyslurm cannot submit a heterogeneous job. The other backends can.")
-    job = describe(request, "pyslurm", _SENDABLE.__contains__)
+    [job] = describe(request, "pyslurm", _SENDABLE.__contains__)
     if job.get("shared") == ["topo"]:
         raise Unsupported("pyslurm cannot express --exclusive=topo. The other backends can.")
+    if 0 in (job.get("memory_per_node"), job.get("memory_per_cpu")):
+        raise Unsupported("pyslurm cannot express --mem=0. The other backends can.")
     given = clean_environment() if request.environment is None else request.environment
     return {
         **{name: job[field] for field, name in _ATTRIBUTES.items() if field in job},
@@ -74,6 +76,7 @@ def to_attributes(request: Request) -> dict[str, Any]:
         "resource_sharing": "".join(job.get("shared", ())).replace("none", "exclusive"),
         "mail_types": [_mail_type(word) for word in job.get("mail_type", ())],
         "signal": _signal(job) if "kill_warning_signal" in job else None,
+        "profile_types": iter(()),  # any false value would switch every kind of profiling on
         "environment": job_environment(given, job),
         "script": request.script,
     }

@@ -10,14 +10,15 @@ from contextlib import contextmanager
 from functools import cache
 from importlib import import_module
 from importlib.util import find_spec
+from pathlib import Path
 from typing import Any
 
-from logisched.model.errors import ConfigError, InputError, QueueFull, Unsupported, extra
+from logisched.model.errors import ConfigError, InputError, QueueFull, Refused, Unsupported, extra
 from logisched.model.records import JobRecord
 from logisched.model.request import Request
 from logisched.model.states import State
+from logisched.slurm.answers import exit_code, job_id, may_be_a_full_queue
 from logisched.slurm.commands import CommandBackend
-from logisched.slurm.description import job_id
 from logisched.slurm.pyslurm.attributes import to_attributes
 from logisched.slurm.shell import LocalShell, clean_environment, failure, output
 
@@ -35,14 +36,14 @@ class PyslurmBackend(CommandBackend):
         super().__init__(LocalShell())
 
     def submit(self, request: Request) -> str:
-        attributes = {"working_directory": os.getcwd(), **to_attributes(request)}  # noqa: PTH109
-        with _libslurm() as pyslurm, _without_enclosing_job(pyslurm):
-            try:
+        attributes = {"working_directory": str(Path.cwd()), **to_attributes(request)}
+        try:
+            with _libslurm() as pyslurm, _without_enclosing_job(pyslurm):
                 return str(_exact_description(pyslurm)(**attributes).submit())
-            except UnicodeError as error:
-                raise InputError("pyslurm can send only UTF-8 text") from error
-            except (ValueError, OverflowError) as error:
-                raise Unsupported(f"pyslurm cannot express this job: {error}") from error
+        except Refused as error:
+            if may_be_a_full_queue(error, request, self._has_queued_jobs):
+                raise QueueFull(str(error)) from None
+            raise
 
     def jobs(self, ids: Collection[str]) -> list[JobRecord]:
         if any("@" in one for one in ids):
@@ -57,6 +58,9 @@ class PyslurmBackend(CommandBackend):
         # libslurm cuts a long array expression short, and squeue can be told not to.
         return super().jobs(ids) if any("..." in record.id for record in records) else records
 
+    def _has_queued_jobs(self) -> bool:
+        return bool(output(self._shell, "squeue", "--me", "--noheader").strip())
+
 
 @contextmanager
 def _libslurm() -> Iterator[Any]:
@@ -66,10 +70,11 @@ def _libslurm() -> Iterator[Any]:
         try:
             yield pyslurm
         except pyslurm.RPCError as error:
-            # Unlike sbatch, it does not say which limit. Only that on queued jobs passes with time.
-            if "job submit limit" in error.msg and output(LocalShell(), "squeue", "--me", "-h"):
-                raise QueueFull(error.msg) from error
             raise failure(error.msg) from error
+        except UnicodeError as error:
+            raise InputError("pyslurm can send only UTF-8 text") from error
+        except (ValueError, OverflowError) as error:
+            raise Unsupported(f"pyslurm cannot express this job: {error}") from error
 
 
 @cache
@@ -120,7 +125,7 @@ def _record(job: Any) -> JobRecord:
     state = State(job.state)
     ran = bool(job.allocated_nodes) and state != State.PENDING
     waiting = job.array_tasks_waiting
-    tasks = f"[{waiting}]" if waiting else job.array_task_id
+    tasks = f"[{waiting}]" if waiting else job.array_task_id or 0  # it reads task 0 as None
     return JobRecord(
         id=job_id(job.id, job.array_id, tasks, job.heterogeneous_id),
         state=state,
@@ -132,11 +137,7 @@ def _record(job: Any) -> JobRecord:
         submit=job.submit_time,
         start=job.start_time if ran else None,
         end=job.end_time if state.final else None,
-        exit_code=_exit_code(job.exit_code, job.exit_code_signal) if state.final else None,
-        step_exit_code=_exit_code(job.derived_exit_code, job.derived_exit_code_signal),
+        exit_code=exit_code(job.exit_code, job.exit_code_signal) if state.final else None,
+        step_exit_code=exit_code(job.derived_exit_code, job.derived_exit_code_signal),
         restarts=job.requeue_count or 0,
     )
-
-
-def _exit_code(code: int | None, signal: int | None) -> int | None:
-    return 128 + signal if signal else code

@@ -10,26 +10,24 @@ from pathlib import Path
 
 from logisched.model.cluster import ClusterFacts, Node, Topology
 from logisched.model.connection import RestSettings
-from logisched.model.errors import InputError, QueueFull, Refused, Unavailable, Unsupported
+from logisched.model.errors import QueueFull, Refused, Unavailable, Unsupported
 from logisched.model.records import JobRecord
 from logisched.model.request import Request
 from logisched.model.states import State
 from logisched.model.tag import Tag
-from logisched.slurm.commands import _GONE as MOVED_ON
-from logisched.slurm.description import Description, describe, job_environment
-from logisched.slurm.ids import JobId
+from logisched.slurm.answers import may_be_a_full_queue
+from logisched.slurm.description import Description
+from logisched.slurm.ids import JobId, chunks
 from logisched.slurm.options import dependency_text
 from logisched.slurm.rest import replies
 from logisched.slurm.rest.api import Api, Query
-from logisched.slurm.shell import failure
+from logisched.slurm.rest.submission import submission
+from logisched.slurm.shell import MOVED_ON, failure
 
 _IDS_PER_URL = 400  # under the 8 KiB that proxies commonly allow
-_IDS_PER_BODY = 10_000
 _DETAILED_JOBS, _DETAILED_TASKS = 8, 100  # each job's details cost a call
 _SEARCHED_JOBS = 200  # one by one; beyond that, listing the whole queue is kinder
 _CLOCK_SKEW = 60
-_SINCE_VERSION = {"segment_size": 41, "SPREAD_SEGMENTS": 44, "CONSOLIDATE_SEGMENTS": 44}
-_LOGIN_ENVIRONMENT = {"SLURM_GET_USER_ENV": "1"}  # slurmd then logs in as the user to read it
 _FILTERED_OUT = 2172  # not pending any more
 
 
@@ -41,14 +39,11 @@ class RestBackend:
         self._api = Api(settings)
 
     def submit(self, request: Request) -> str:
-        jobs = [self._describe(part, request) for part in (request, *request.components)]
-        jobs[0]["script"] = request.script
-        body = {"jobs": jobs} if request.components else {"job": jobs[0]}
+        body = submission(request, self._api.version, self._api.user)
         try:
             return str(self._api.call("POST", "slurm/job/submit", body)["job_id"])
         except Refused as error:
-            # slurmrestd does not say which limit. Only the one on queued jobs can pass with time.
-            if "job submit limit" in str(error) and self._has_queued_jobs():
+            if may_be_a_full_queue(error, request, self._has_queued_jobs):
                 raise QueueFull(str(error)) from None
             raise
 
@@ -69,7 +64,7 @@ class RestBackend:
     def history(self, ids: Collection[str], since: float) -> list[JobRecord]:
         return [
             record
-            for chunk in _chunks(_local(ids), _IDS_PER_URL)
+            for chunk in chunks(_local(ids), _IDS_PER_URL)
             for record in self._accounted(step=chunk, skip_steps="true")
             if (record.submit or math.inf) >= since
         ]
@@ -85,7 +80,7 @@ class RestBackend:
 
     def cancel(self, ids: Collection[str], *, only_pending: bool = False) -> None:
         only = {"job_state": ["PENDING"]} if only_pending else {}
-        for chunk in _chunks(_local(ids), _IDS_PER_BODY):
+        for chunk in chunks(_local(ids)):
             body = {"jobs": chunk, "signal": "KILL", **only}
             for status in self._api.call("DELETE", "slurm/jobs/", body).get("status") or ():
                 code, message = status["error"]["code"], status["error"]["message"]
@@ -133,17 +128,6 @@ class RestBackend:
 
     def close(self) -> None:
         self._api.close()
-
-    def _describe(self, part: Request, whole: Request) -> Description:
-        version = self._api.version
-        number = int(version.rpartition(".")[2])
-        job = describe(
-            part, f"slurmrestd {version}", lambda name: number >= _SINCE_VERSION.get(name, 0)
-        )
-        if not job.setdefault("current_working_directory", whole.workdir):
-            raise InputError("slurmrestd needs a working directory: set the class's workdir")
-        variables = job_environment(whole.environment or _LOGIN_ENVIRONMENT, job)
-        return job | {"environment": [f"{name}={value}" for name, value in variables.items()]}
 
     def _job(self, job_id: str) -> list[JobRecord]:
         return replies.parse_jobs(self._api.call("GET", f"slurm/job/{job_id}"))
@@ -208,10 +192,6 @@ def _local(ids: Collection[str]) -> list[str]:
         if JobId.parse(job_id).cluster:
             raise Unsupported(f"slurmrestd serves one cluster, and {job_id} is on another")
     return list(ids)
-
-
-def _chunks(ids: list[str], size: int) -> list[list[str]]:
-    return [ids[start : start + size] for start in range(0, len(ids), size)]
 
 
 def _failed(record: JobRecord) -> bool:

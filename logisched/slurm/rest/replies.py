@@ -7,7 +7,7 @@ from logisched.model.cluster import Limits, Node
 from logisched.model.records import JobRecord
 from logisched.model.states import State
 from logisched.model.units import mebibytes
-from logisched.slurm.description import job_id
+from logisched.slurm.answers import exit_code, job_id
 from logisched.slurm.ids import JobId
 from logisched.slurm.nodes import is_usable, parse_gres
 from logisched.slurm.rest.api import Json
@@ -188,8 +188,7 @@ def _seconds(minutes: Json) -> int | None:
 
 
 def _exit_code(outcome: Json) -> int | None:
-    signal = _number(outcome["signal"]["id"])
-    return 128 + signal if signal else _number(outcome["return_code"])
+    return exit_code(_number(outcome["return_code"]), _number(outcome["signal"]["id"]))
 
 
 def _amounts(tres: str) -> dict[str, int]:

@@ -32,7 +32,9 @@ class Token:
     def parse(cls, text: str) -> "Token | None":
         """Read a bare token, or the `SLURM_JWT=...` that `scontrol token` prints."""
         match = re.search(rf"\bSLURM_JWT=[\"']?({_TOKEN})", text, re.ASCII)
-        if not (match := match or re.fullmatch(f"({_TOKEN})", text.strip(), re.ASCII)):
+        if not (
+            match := match or re.fullmatch(f"(?!SLURM_JWT=)({_TOKEN})", text.strip(), re.ASCII)
+        ):
             return None
         try:
             claims = json.loads(base64.urlsafe_b64decode(match[1].split(".")[1] + "=="))

@@ -2,85 +2,59 @@
 
 import os
 import re
-import secrets
 import shutil
 import subprocess
 import threading
+import weakref
 from collections.abc import Sequence
 from functools import cached_property
-from typing import NamedTuple
 
 from logisched.model.connection import SshSettings
 from logisched.model.errors import ConfigError, MayHaveArrived, NeverSent, Refused
 from logisched.slurm.files import LocalFiles
+from logisched.slurm.ssh.channel import Channel, Outcome
 
-_CHANNELS = 8  # sshd allows ten on a connection, unless the site says otherwise
+_CHANNELS = 4  # sshd allows ten on a connection, and other programs share it
 _LOGIN_SECONDS = 180  # enough to answer a prompt for a second factor
 _LOCKED_OUT = re.compile(r"Permission denied|Host key verification failed|Too many authentication")
 
 
-class Outcome(NamedTuple):
-    """How a program ended."""
-
-    code: int
-    stdout: bytes
-    stderr: str
-
-
 class Session:
-    """Opens the connection when it is first needed, and again after a drop."""
+    """Logs in when first needed, and again after a drop. Threads may share one."""
 
     def __init__(self, settings: SshSettings) -> None:
         self.settings = settings
-        self._connected = False
-        self._connecting = threading.Lock()
-        self._channels = threading.BoundedSemaphore(_CHANNELS)
+        self._idle: list[Channel] = []
+        self._slots = threading.BoundedSemaphore(_CHANNELS)
+        self._choosing = threading.Lock()  # also makes threads wait for one login
+        weakref.finalize(self, _close, self._idle)
 
     def execute(self, program: str, data: bytes = b"", timeout: float | None = None) -> Outcome:
         """Run a whole program or none of it. A drop can cut `data`, its standard input, short."""
-        self._connect()
-        with self._channels:
-            try:
-                return self._exchange(program, data, timeout)
-            except MayHaveArrived:
-                self._connected = False
-                raise
+        with self._slots:
+            channel = self._channel()
+            outcome = channel.execute(program, data, timeout)
+            self._idle.append(channel)
+            return outcome
 
-    def _connect(self) -> None:
-        # Alone, so that threads share one login, and so that a failure here means "never sent".
-        with self._connecting:
-            if self._connected:
-                return
+    def close(self) -> None:
+        """End the idle channels. A later call opens another."""
+        with self._choosing:
+            _close(self._idle)
+
+    def _channel(self) -> Channel:
+        with self._choosing:
+            while self._idle:
+                if (channel := self._idle.pop()).is_open:
+                    return channel
+                channel.close()
+            channel = Channel(self._command)
             try:
-                self._exchange(":", b"", _LOGIN_SECONDS)
-            except MayHaveArrived as error:
+                channel.execute(":", b"", _LOGIN_SECONDS)
+            except MayHaveArrived as error:  # but the caller's program has not
                 kind = Refused if _LOCKED_OUT.search(str(error)) else NeverSent
                 raise kind(str(error)) from None
-            self._connected = True
-
-    def _exchange(self, program: str, data: bytes, timeout: float | None) -> Outcome:
-        # The program travels on standard input: out of `ps`, and past a login shell of any kind.
-        # Bash runs nothing before it has read the closing brace. The marks set the program's
-        # output apart from banners, and the last one proves that it is complete.
-        mark = secrets.token_hex(12)
-        framed = (
-            f"{{ printf {mark}; printf {mark} >&2; (\n{program}\n); printf {mark}$?; exit; }}\n"
-        )
-        argv = [*self._command, "exec bash --norc -s"]
-        host = self.settings.host
-        try:
-            done = subprocess.run(
-                argv, input=os.fsencode(framed) + data, capture_output=True, timeout=timeout
-            )
-        except subprocess.TimeoutExpired:
-            raise MayHaveArrived(f"ssh to {host} gave no answer in {timeout:g} s") from None
-        except OSError as error:
-            raise NeverSent(f"ssh could not be started: {error}") from error
-        stderr = done.stderr.decode(errors="replace").rpartition(mark)[2].strip()
-        match done.stdout.split(mark.encode()):
-            case [_, stdout, rest] if code := re.match(rb"\d+", rest):
-                return Outcome(int(code[0]), stdout, stderr)
-        raise MayHaveArrived(f"ssh to {host} failed: {stderr or 'the connection dropped'}")
+            return channel
 
     @cached_property
     def _command(self) -> list[str]:
@@ -93,6 +67,11 @@ class Session:
         if shown.returncode:
             raise ConfigError(f"ssh does not accept its settings: {shown.stderr.strip()}")
         return [*start, *_as_arguments(_missing_options(shown.stdout.splitlines())), *target]
+
+
+def _close(channels: list[Channel]) -> None:
+    while channels:
+        channels.pop().close()
 
 
 def _missing_options(configured: Sequence[str]) -> list[str]:

@@ -1,0 +1,76 @@
+"""What users do with a Client, on every backend."""
+
+import os
+import secrets
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from logisched import Analytics, Client, Dispatch, Training
+from logisched.model.errors import DependencyFailed, JobCancelled, JobFailed
+from logisched.testing import wait_until
+from tests.backends.helpers import EVERY_BACKEND
+
+ODD = "a b'\"$(touch x)`y`\\\n%j é"
+
+
+@pytest.fixture(params=EVERY_BACKEND)
+def client(request):
+    with Client(backend=request.param) as client:
+        yield client
+
+
+def test_functions_give_results_and_exceptions(client):
+    failing = client.submit(Dispatch(), lambda: {}["depot"])
+    assert client.run(Dispatch(), pow, 2, exp=10) == 1024
+    assert list(client.map(Analytics(), abs, range(-5, 0), pack=2)) == [5, 4, 3, 2, 1]
+    with pytest.raises(KeyError, match="depot"):
+        failing.result()
+
+
+def test_odd_text_arrives_unchanged_and_a_failure_brings_its_log(client, tmp_path):
+    (folder := tmp_path / "a b'$(c) é").mkdir()
+    spec = Dispatch(name=ODD, env={"ODD": ODD}, workdir=str(folder))
+    job = client.submit(spec, ["sh", "-c", 'printf %s "$1$ODD$PWD"; exit 3', "sh", ODD])
+    with pytest.raises(JobFailed, match="touch x"):
+        job.result()
+    assert (job.logs(), job.status().exit_code) == (f"{ODD}{ODD}{folder}", 3)
+
+
+def test_a_long_script_runs(client, tmp_path):
+    (script := tmp_path / "long.sh").write_text(
+        "#!/bin/sh\n" + "# filler\n" * 25_000 + "echo end\n"
+    )
+    job = client.submit(Dispatch(), script)
+    assert (job.wait().exit_code, job.logs()) == (0, "end\n")
+
+
+def test_one_key_gives_one_job_and_another_backend_finds_it(client):
+    spec = Dispatch(key=secrets.token_hex(4))
+    with ThreadPoolExecutor(3) as threads:
+        [job_id] = set(threads.map(lambda _: client.submit(spec, os.getpid).id, range(3)))
+    assert client.job(job_id).result() == Client(backend="sbatch").job(job_id).result()
+
+
+def test_a_chain_follows_how_its_parent_ends(client):
+    parent = client.submit(Analytics(), ["sleep", "300"])
+    never = client.submit(Analytics(after=[parent]), ["true"])
+    anyway = client.submit(Analytics(after_any=[parent]), ["true"])
+    wait_until(lambda: parent.status().state == "RUNNING")
+    parent.cancel()
+    assert isinstance(parent.exception(), JobCancelled)
+    assert isinstance(never.exception(), DependencyFailed)
+    assert anyway.exception() is None
+
+
+def test_a_pending_job_is_replaced_behind_its_handle(client):
+    job = client.submit(Analytics(begin="1h"), lambda: os.environ["SLURM_CPUS_PER_TASK"])
+    assert job.replace(cpus=2)
+    job.release()
+    assert job.result() == "2"
+
+
+def test_a_job_on_several_nodes_starts_its_ranks(client):
+    job = client.submit(Training(gpus=8, time="5m"), ["sh", "-c", "echo $RANK/$WORLD_SIZE"])
+    job.result()
+    assert sorted(job.logs().split()) == ["0/2", "1/2"]
