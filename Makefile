@@ -9,7 +9,7 @@ BIN := .venv/bin
 demo: .venv/installed-demo
 	$(BIN)/logisched demo
 
-test: lint
+test: lint .venv/prefect
 	$(BIN)/pytest --numprocesses=$(WORKERS) $(TESTS)
 
 lint: .venv/installed-dev
@@ -29,6 +29,11 @@ $(BIN)/python:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and \
 		"logisched needs Python 3.11 or later. Name one like this: make PYTHON=python3.12")'
 	$(PYTHON) -m venv .venv || { rm -rf .venv; exit 1; }
+
+# Apart from the rest, since it would hold other packages back. One example's test uses it.
+.venv/prefect: | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --no-warn-conflicts --upgrade --target $@.new prefect==3.10.0
+	mv $@.new $@
 
 # The stem names an extra.
 .venv/installed-%: pyproject.toml constraints.txt | $(BIN)/python

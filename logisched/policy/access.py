@@ -1,6 +1,5 @@
 """Where one user may run on a cluster that somebody else set up, and on what terms."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -47,24 +46,22 @@ class UserView:
         self.config = self.setup.config
         self.has_accounting = admin.has_accounting(self.config)
         self.user = output(shell, "id", "-un").split()[-1]
+        self._groups = set(shell.run(["id", "-Gn"]).stdout.split())
         self._shell = shell
-        self._limits = waiting.read_limits_text(shell, self.user) if self.has_accounting else ""
-        self.default_account = waiting.default_account(self._limits)
+        self._accounts = waiting.read_accounts(shell, self.user)
+        self.default_account = self._accounts.default
         self._refusals: dict[tuple[Place, int], str] = {}
 
-    def places(self) -> Iterator[Place]:
+    def places(self) -> list[Place]:
         """The places that look open to this user. `refusal` has the last word."""
-        groups = set(self._shell.run(["id", "-Gn"]).stdout.split())
-        for name, partition in self.setup.partitions.items():
-            closed = "YES" in (partition.get("RootOnly"), partition.get("ReqResv"))
-            if closed or partition["State"] != "UP" or not _admits(partition, "Groups", groups):
-                continue
-            if not self._memberships:
-                yield Place(name)
-            for member in self._memberships:
-                if member.partition in ("", name):
-                    allowed = (qos for qos in member.qos if _admits(partition, "Qos", {qos}))
-                    yield from (Place(name, qos, member.account) for qos in sorted(allowed))
+        partitions = self.setup.partitions
+        places = [
+            Place(partition, qos, member.account)
+            for member in self._memberships
+            for partition in ([member.partition] if member.partition else partitions)
+            for qos in sorted(member.qos)
+        ]
+        return [place for place in places or map(Place, partitions) if not self._barrier(place)]
 
     def place_of(self, job: JobClass, partition: str | None) -> Place:
         """Where a class lands, with the cluster's defaults for what it leaves open."""
@@ -88,6 +85,8 @@ class UserView:
 
     def refusal(self, place: Place, gpus: int = 0) -> str:
         """Why Slurm would refuse the smallest of jobs there, or "" if it would take it."""
+        if barrier := self._barrier(place):
+            return f"partition {place.partition} {barrier}"
         if (place, gpus) not in self._refusals:
             request = Request(
                 name="logisched-trial",
@@ -117,7 +116,7 @@ class UserView:
         """The most minutes that a job may ask for there."""
         longest = self._partition(place).get("MaxTime", "")
         found = [minutes(longest)] if ":" in longest else []
-        limits = waiting.parse_limits(self._limits, self.user, place.account, place.qos)
+        limits = self._accounts.limits(place.account, place.qos)
         walls = {limit.owner: limit.value for limit in limits if limit.name == "MaxWallPJ"}
         # A QoS's limit replaces the association's, which has inherited its accounts' already.
         owners = (f"QoS {place.qos}", f"{self.user} in account {place.account}")
@@ -130,14 +129,18 @@ class UserView:
         score = 0
         if self.config.get("PriorityType") == "priority/multifactor":
             top_qos = max((qos.priority for qos in self.setup.qos.values()), default=0)
-            factors = [
-                _number(each, "PriorityJobFactor") for each in self.setup.partitions.values()
-            ]
+            partitions = self.setup.partitions.values()
+            factors = [_number(each, "PriorityJobFactor") for each in partitions]
             qos_weight = _number(self.config, "PriorityWeightQOS") / (top_qos or 1)
             weight = _number(self.config, "PriorityWeightPartition") / (max(factors) or 1)
             score = round(qos_weight * self._qos(place).priority)
             score += round(weight * _number(partition, "PriorityJobFactor"))
         return _number(partition, "PriorityTier"), score
+
+    @property
+    def has_preemption(self) -> bool:
+        """Whether the cluster preempts at all."""
+        return self.config.get("PreemptMode", "OFF") != "OFF"
 
     def preempt_mode(self, place: Place) -> str:
         """What preemption does to a job there: requeue, cancel, suspend or off."""
@@ -170,6 +173,20 @@ class UserView:
         if self._preempts_by == "qos":
             return self._qos(place).grace_seconds
         return _number(self._partition(place), "GraceTime")
+
+    def _barrier(self, place: Place) -> str:
+        """What would leave a job pending for good. Slurm's own trial misses some of these."""
+        partition = self._partition(place)
+        if partition.get("State") != "UP":
+            return "is not up"
+        if partition.get("RootOnly") == "YES" or not _admits(partition, "Groups", self._groups):
+            return f"is closed to {self.user}"
+        accounts = self._accounts.lineage(place.account)
+        if place.account and not _admits(partition, "Accounts", set(accounts)):
+            return f"is closed to the account {place.account}"
+        if place.qos and not _admits(partition, "Qos", {place.qos}):
+            return f"is closed to the QoS {place.qos}"
+        return ""
 
     def _rivals(self, place: Place) -> list[Place]:
         if self._preempts_by == "qos":

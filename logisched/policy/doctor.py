@@ -60,6 +60,8 @@ class _ClassChecks:
             cause = f"there is no QoS {place.qos}"
         elif self.job.gpus and not view.has_gpus(place):
             cause = f"partition {place.partition} has no GPUs"
+        elif self.job.borrow and not view.has_preemption:
+            cause = "`borrow = true` needs preemption, which is off"
         elif not (cause := view.refusal(place, min(self.job.gpus, 1))):
             return None
         gpus = " with GPUs" if self.job.gpus else ""

@@ -5,8 +5,10 @@ from collections.abc import Iterable
 from itertools import islice
 from typing import Any
 
+import tomlkit
+
 from logisched.model.classes import JobClass
-from logisched.model.errors import Refused, extra
+from logisched.model.errors import Refused
 from logisched.model.site import Site
 from logisched.model.units import minutes
 from logisched.policy.access import Place, UserView, promised_tier, tier_name
@@ -15,6 +17,7 @@ Mapping = dict[str, dict[str, Any]]
 """Settings by class name, as `[classes.NAME]` takes them."""
 
 _MOST_TRIALS = 25  # for one class; each is a call to the controller
+_URGENT_MINUTES = 10  # Urgent work gives up any time beyond this for a quicker start.
 _LEFTOVERS_NICE = 10_000
 _NOT_FOR_REAL_WORK = re.compile(r"debug|test|devel|^dev$|interact|login|transfer|admin", re.I)
 _HEADER = "Written by `logisched init`. `logisched doctor` says which promises this cluster keeps."
@@ -22,7 +25,7 @@ _HEADER = "Written by `logisched init`. `logisched doctor` says which promises t
 
 def choose_places(site: Site, view: UserView) -> Mapping:
     """For each class, the best place that Slurm says it would accept."""
-    places = list(view.places())
+    places = view.places()
     mapping = {}
     for name, job in site.job_classes().items():
         ranked = sorted(places, key=lambda place: _merit(site, view, job, place), reverse=True)
@@ -48,9 +51,6 @@ def choose_places(site: Site, view: UserView) -> Mapping:
 
 def amended_config(config: str, mapping: Mapping, cluster: str | None = None) -> str:
     """A config's text with the mapping written in. Its other settings and comments stay."""
-    with extra("policy"):
-        import tomlkit
-
     document: Any = tomlkit.parse(config if config.strip() else f"# {_HEADER}\nversion = 1\n")
     section = document["clusters"][cluster] if cluster else document
     if "classes" not in section:
@@ -75,7 +75,8 @@ def _merit(site: Site, view: UserView, job: JobClass, place: Place) -> tuple[Any
     preemptible = view.is_preemptible(place)
     for_tier: tuple[Any, ...]
     if promised_tier(site, job).preempts:
-        for_tier = (not preemptible, usable_minutes, bool(view.victims(place)), view.rank(place))
+        long_enough = min(usable_minutes, _URGENT_MINUTES)
+        for_tier = (not preemptible, long_enough, bool(view.victims(place)), view.rank(place))
     elif tier_name(site, job) == "fill":
         lowest = tuple(-part for part in view.rank(place))
         for_tier = (not view.victims(place), usable_minutes, preemptible, lowest)
@@ -111,6 +112,8 @@ def _settings(
         settings["gpu_partition"] = gpu_place.partition
     if place.account and (job.account or place.account != view.default_account):
         settings["account"] = place.account
+    if job.borrow and not view.has_preemption:  # Slurm would refuse the job.
+        settings["borrow"] = False
     limits = [view.time_limit(each) for each in (place, gpu_place) if each]
     if limit := min(filter(None, limits), default=None):
         for name, span in (("time", job.time), ("min_time", job.min_time)):

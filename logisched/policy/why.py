@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
-from logisched import Client
+from logisched import Client, Status
 from logisched.model.errors import UnknownJob
 from logisched.model.reasons import explain_reason
 from logisched.model.records import JobRecord
@@ -21,7 +21,7 @@ from logisched.slurm.squeue import read_queue
 
 _NAMED = 5  # jobs or racks, before the rest are only counted
 _RESOURCES = {"gres": "gres/", "cpu": "cpu", "node": "node", "mem": "mem", "billing": "billing"}
-_UNITS = {"gres/gpu": "GPUs", "cpu": "CPUs", "node": "nodes", "mem": "MiB"}
+_UNITS = {"gres/gpu": "GPU", "cpu": "CPU", "node": "node", "mem": "megabyte"}
 
 
 @dataclass(frozen=True)
@@ -66,7 +66,7 @@ def explain(client: Client, job_id: str) -> Explanation:
     return _in_brief(job_id, (own or client.job(job_id)).status())
 
 
-def _in_brief(job_id: str, job: JobRecord) -> Explanation:
+def _in_brief(job_id: str, job: JobRecord | Status) -> Explanation:
     if job.state != State.PENDING:
         return Explanation(job_id, job.state, f"is not waiting: it is {job.state}.")
     plain = explain_reason(job.reason)
@@ -156,15 +156,8 @@ class _Wait:
             yield f"Partition {job.partition} has {', '.join(limits)}. {self._asks()}"
         if not reason.startswith(("assoc", "qos", "max")):
             return
-        text = waiting.read_limits_text(self._shell, job.user)
-        for limit in waiting.parse_limits(text, job.user, job.account, job.qos):
-            if _is_behind(limit, reason):
-                unit = "minutes" if "Wall" in limit.name else "jobs"
-                if limit.resource:
-                    unit = _UNITS.get(limit.resource, limit.resource)
-                    unit += " times minutes" * ("Mins" in limit.name)
-                used = "" if limit.used is None else f", and {limit.used} are in use"
-                yield f"The limit {limit.name} of {limit.owner} is {limit.value} {unit}{used}."
+        limits = waiting.read_accounts(self._shell, job.user).limits(job.account, job.qos)
+        yield from (_describe(limit) for limit in limits if _is_behind(limit, reason))
         yield self._asks()
 
     def _asks(self) -> str:
@@ -229,6 +222,14 @@ def _is_behind(limit: waiting.Limit, reason: str) -> bool:
         if word in reason.replace("pernode", ""):
             return limit.resource.startswith(resource)
     return ("wall" if "wall" in reason else "jobs") in name
+
+
+def _describe(limit: waiting.Limit) -> str:
+    unit = _UNITS.get(limit.resource, limit.resource) or "job"
+    if "Wall" in limit.name or "Mins" in limit.name:
+        unit = f"{unit}-minute" if limit.resource else "minute"
+    used = "" if limit.used is None else f", with {limit.used} in use"
+    return f"The limit {limit.name} of {limit.owner} is {_counted(limit.value, unit)}{used}."
 
 
 def _span(reservation: admin.Reservation) -> str:

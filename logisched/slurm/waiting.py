@@ -44,32 +44,43 @@ def read_standings(shell: Shell) -> dict[str, Standing]:
     }
 
 
-def read_limits_text(shell: Shell, user: str) -> str:
-    """The controller's own copy of the accounts and QoS, which includes what is in use."""
-    return output(shell, "scontrol", "show", "assoc_mgr", f"users={user}")
+class Accounts:
+    """One user's accounts and every QoS, from the controller, which also knows what is in use."""
+
+    def __init__(self, text: str, user: str) -> None:
+        default = re.search(r"\bDefAccount=([^\s(]+)", text)
+        self.default = default[1] if default else ""
+        self._user = user
+        self._associations: dict[tuple[str, str], str] = {}
+        self._qos: dict[str, str] = {}
+        for record in re.split(r"^(?=ClusterName=|QOS=)", text, flags=re.MULTILINE):
+            if head := re.match(r"ClusterName=\S+ Account=(\S+) UserName=([^\s(]*)", record):
+                self._associations[head[1], head[2]] = record
+            elif head := re.match(r"QOS=([^\s(]+)", record):
+                self._qos[head[1]] = record
+
+    def lineage(self, account: str) -> list[str]:
+        """An account and those above it, as far as the user may see them."""
+        record = self._associations.get((account, ""), "")
+        parent = re.search(r"ParentAccount=([^\s(]+)", record)
+        return [account, *(self.lineage(parent[1]) if parent else ())]
+
+    def limits(self, account: str, qos: str) -> list[Limit]:
+        """The limits over the user's jobs in one account and QoS."""
+        user = self._user
+        records = _qos_parts(self._qos.get(qos, ""), user, account, qos)
+        records[f"{user} in account {account}"] = self._associations.get((account, user), "")
+        for name in self.lineage(account):
+            records[f"account {name}"] = self._associations.get((name, ""), "")
+        return [limit for owner, text in records.items() for limit in _limits(owner, text)]
 
 
-def default_account(limits_text: str) -> str:
-    """The account of a job that names none."""
-    match = re.search(r"\bDefAccount=([^\s(]+)", limits_text)
-    return match[1] if match else ""
-
-
-def parse_limits(limits_text: str, user: str, account: str, qos: str) -> list[Limit]:
-    """The limits over one user's jobs in one account and QoS."""
-    owned: dict[str, str] = {}
-    records = re.split(r"^(?=ClusterName=|QOS=)", limits_text, flags=re.MULTILINE)
-    accounts = {}
-    for record in records:
-        if head := re.match(r"ClusterName=\S+ Account=(\S+) UserName=([^\s(]*)", record):
-            accounts[head[1], head[2]] = record
-        elif qos and record.startswith(f"QOS={qos}("):
-            owned |= _qos_parts(record, user, account, qos)
-    owned[f"{user} in account {account}"] = accounts.get((account, user), "")
-    while record := accounts.pop((account, ""), ""):
-        owned[f"account {account}"] = record
-        account = parent[1] if (parent := re.search(r"ParentAccount=([^\s(]+)", record)) else ""
-    return [limit for owner, text in owned.items() for limit in _limits(owner, text)]
+def read_accounts(shell: Shell, user: str) -> Accounts:
+    """A user's accounts. There are none without accounting, or for a user whom it does not know."""
+    try:
+        return Accounts(output(shell, "scontrol", "show", "assoc_mgr", f"users={user}"), user)
+    except Refused:
+        return Accounts("", user)
 
 
 def refusal(shell: Shell, request: Request) -> str:

@@ -2,20 +2,21 @@
 
 import re
 import shlex
-import tempfile
+import tomllib
 from collections.abc import Iterable
 from dataclasses import dataclass
+from typing import Any
+
+import tomlkit
+from pydantic import ValidationError
 
 from logisched import policy
-from logisched.config import load_site
+from logisched.model.base import explain
 from logisched.model.errors import ConfigError, extra
 from logisched.model.site import Site
 from logisched.policy.layout import Layout
 from logisched.testing.image import deployed
 from logisched.testing.setup import Setup
-
-with extra("cluster"):
-    import tomlkit
 
 MAX_NODES = 100  # Each one is a process.
 FIRST_NODE_PORT = 17001
@@ -51,14 +52,12 @@ class _Node:
 def configuration_files(setup: Setup, name: str, user_id: int) -> dict[str, str]:
     """The configuration of a cluster called `name`, by path in its container."""
     config = _config_with_defaults(setup)
-    with tempfile.NamedTemporaryFile("w", encoding="utf-8", suffix=".toml") as file:
-        print(config, file=file, flush=True)
-        site = load_site(file.name)
+    site = _site(config)
     nodes = _nodes(Layout(site), setup.cpus_per_cpu_node)
     cgroup_plugin = "cgroup/v1" if setup.release == "22.05" else "disabled"
     accounting = "AccountingStorageType=accounting_storage/slurmdbd"
     return {
-        "/etc/logisched/logisched.toml": config,
+        "/etc/logisched/logisched.toml": tomlkit.dumps(config),
         "/etc/slurm/common.conf": _lines(deployed("common.conf"), accounting * setup.accounting),
         "/etc/slurm/slurm.conf": _slurm_conf(setup, name, nodes),
         "/etc/slurm/gres.conf": _lines(*(node.gres_line() for node in nodes)),
@@ -69,19 +68,27 @@ def configuration_files(setup: Setup, name: str, user_id: int) -> dict[str, str]
     }
 
 
-def _config_with_defaults(setup: Setup) -> str:
+def _site(config: dict[str, Any]) -> Site:
     try:
-        config = tomlkit.parse(setup.config_text()).unwrap()
-    except tomlkit.exceptions.TOMLKitError as error:
+        return Site(**config)
+    except ValidationError as error:
+        raise ConfigError(f"The mini cluster's config: {explain(error)}") from None
+
+
+def _config_with_defaults(setup: Setup) -> dict[str, Any]:
+    try:
+        config = tomllib.loads(setup.config_text())
+    except tomllib.TOMLDecodeError as error:
         raise ConfigError(f"The mini cluster's config is not TOML: {error}") from None
-    defaults = tomlkit.parse(deployed("logisched.toml")).unwrap()
+    _site(config)
+    defaults = tomllib.loads(deployed("logisched.toml"))
     if not setup.has_blocks:
         defaults["cluster"]["rest"]["topology"] = "none"
     if {"racks", "cpu_nodes"} & config.get("policy", {}).keys():
         del defaults["policy"]["racks"], defaults["policy"]["cpu_nodes"]
     for section, table in defaults.items():
         config[section] = table | config.get(section, {})
-    return tomlkit.dumps(config)
+    return config
 
 
 def _nodes(layout: Layout, cpus_per_cpu_node: int) -> list[_Node]:

@@ -120,6 +120,10 @@ def _private_engine() -> docker.DockerClient | None:
 
 def _machine_engine() -> docker.DockerClient | None:
     with suppress(DockerException):
+        # Docker Desktop and its like name their socket in a context, which from_env ignores.
+        context = docker.ContextAPI.get_current_context()
+        if context and context.name != "default" and "DOCKER_HOST" not in os.environ:
+            return docker.DockerClient(context.Host, timeout=TIMEOUT_SECONDS)
         return docker.from_env(timeout=TIMEOUT_SECONDS)
     return None
 

@@ -10,6 +10,7 @@ import subprocess
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext, suppress
 from functools import cached_property
+from http import HTTPStatus
 from pathlib import Path
 from typing import Any, Self
 
@@ -238,8 +239,11 @@ class MiniCluster:
 
     def _remove(self) -> None:
         if client := engine.running_engine():
-            with suppress(docker.errors.NotFound):
+            try:
                 client.api.remove_container(self._container_name, force=True)
+            except docker.errors.APIError as error:
+                if error.status_code not in (HTTPStatus.NOT_FOUND, HTTPStatus.CONFLICT):
+                    raise  # Those two mean that it is gone, or going.
             self._lifeline = None
             with engine.locked("network"), suppress(docker.errors.APIError):
                 client.api.remove_network(NETWORK)  # Refused while another cluster is on it.

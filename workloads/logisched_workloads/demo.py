@@ -3,18 +3,19 @@
 import os
 import tempfile
 import time
-from collections.abc import Sequence
 from contextlib import ExitStack, chdir
-from pathlib import Path
 from typing import Any
 
 import urllib3
 
 from logisched import Analytics, Client, Dispatch, Job, Training, Vision
+from logisched.model.connection import Connection
 from logisched.model.errors import extra
+from logisched.model.site import Site
 from logisched.model.states import State
 from logisched.planning.load import Stream, generate
 from logisched.planning.replay import replay
+from logisched.slurm.connect import connect
 from logisched.testing import on_login_node, wait_until
 from logisched.testing.errors import MiniClusterError, NoContainers
 
@@ -22,7 +23,7 @@ with extra("demo"):
     from rich.console import Console
     from rich.table import Table
 
-    from logisched.monitor import analyze
+    from logisched.monitor import Monitor
     from logisched.testing import MiniCluster, Setup
     from logisched_workloads.dispatch import example, optimize
 
@@ -56,7 +57,7 @@ def run() -> int:
             stack.enter_context(cluster)
         except NoContainers as error:
             console.print(f"No container can run here: {error}")
-            _on_the_local_backend(Path(folder))
+            _on_the_local_backend(folder)
             return 0
         clean = ["env", "-uLOGISCHED_CONFIG", "-uLOGISCHED_BACKEND"]
         code = cluster.attach([*clean, "logisched", "demo"])
@@ -69,17 +70,16 @@ def _on_the_cluster() -> None:
     with Client() as client, ExitStack() as batch_work:
         _heading("Filling the racks with Training and the CPU nodes with Analytics")
         batch = _fill(client)
-        for job in batch:
-            batch_work.callback(job.cancel)
+        batch_work.callback(client.cancel, batch)
         wait_until(lambda: all(map(_is_running, batch)), PATIENCE, "the batch jobs to start")
         for job in batch:
-            console.print(f"{job.spec.label} job {job.id} holds {job.status().node_list}")
+            console.print(f"{_title(job)} holds {job.status().nodes}")
 
         _heading("A Vision job and a Dispatch job arrive at the full cluster")
         _urgent_work(client)
         for job in batch:
-            if job.status().restarts or not _is_running(job):
-                console.print(f"{job.spec.label} job {job.id} was preempted and requeued")
+            if job.status().attempt > 1 or not _is_running(job):
+                console.print(f"{_title(job)} was preempted and requeued")
 
         _heading("Twenty seconds of mixed traffic")
         traffic = replay(client, generate(TRAFFIC, jobs=24, seconds=20, seed=1))
@@ -89,29 +89,21 @@ def _on_the_cluster() -> None:
         console.print(f"{len(traffic)} jobs ran; the batch jobs were cancelled to let the last in")
 
         _heading("Queue wait, as read back from Prometheus")
-        jobs = [*batch, *traffic]
-        _show(_waits_in_prometheus({job.spec.label for job in jobs}, since=time.time()))
+        _show(_waits_in_prometheus(since=time.time()))
 
 
-def _on_the_local_backend(folder: Path) -> None:
+def _on_the_local_backend(folder: str) -> None:
     _heading("Using the local backend: the same calls as subprocesses, with nothing to preempt")
-    config = folder / "logisched.toml"
-    config.write_text('[cluster]\nbackend = "local"\nfolder = "jobs"\n')
-    with Client(config=config) as client:
+    site = Site(cluster=Connection(backend="local", folder=folder))
+    with Client(backend="local", config=site) as client:
         batch = [client.submit(kind, ["sleep", "1"]) for kind in (Training(), Analytics())]
-        jobs = [*batch, *_urgent_work(client)]
-        for job in jobs:
-            job.wait(timeout=PATIENCE)
-        _heading("Queue wait, from the local backend's own records")
-        report = analyze([job.status() for job in jobs], client.site)
-        waits = {name: each.queue_wait_seconds for name, each in report.classes.items()}
-        _show(
-            {
-                name: (wait.p50 or 0, wait.p95 or 0)
-                for name, wait in waits.items()
-                if wait.p50 is not None
-            }
-        )
+        _urgent_work(client)
+        for job in batch:
+            job.wait(PATIENCE)
+    _heading("Queue wait, from the local backend's own records")
+    classes = Monitor(connect(site.connection()), site).report().classes
+    waits = {name: each.queue_wait_seconds for name, each in classes.items() if each.started}
+    _show({name: (wait.p50 or 0, wait.p95 or 0) for name, wait in waits.items()})
 
 
 def _fill(client: Client) -> list[Job[Any]]:
@@ -124,34 +116,37 @@ def _fill(client: Client) -> list[Job[Any]]:
     ]
 
 
-def _urgent_work(client: Client) -> Sequence[Job[Any]]:
+def _urgent_work(client: Client) -> None:
     vision = client.submit(Vision(), lambda: os.environ.get("CUDA_VISIBLE_DEVICES"))
     dispatch = client.submit(Dispatch(cpus=2), optimize, example(stops=60, seed=0), seconds=3)
     plan = dispatch.result(timeout=PATIENCE)
     console.print(f"{_how_it_started(dispatch)}, and planned the routes: {plan.summary()}")
     gpu = vision.result(timeout=PATIENCE)
     console.print(_how_it_started(vision) + (f", and was given GPU {gpu}" if gpu else ""))
-    return vision, dispatch
 
 
 def _how_it_started(job: Job[Any]) -> str:
-    record = job.status()
-    wait = (record.start or 0) - (record.submit or 0)
-    return f"{job.spec.label} job {job.id} started on {record.node_list} after {wait:.0f} s"
+    status = job.status()
+    wait = (status.started or 0) - (status.submitted or 0)
+    return f"{_title(job)} started on {status.nodes} after {wait:.0f} s"
+
+
+def _title(job: Job[Any]) -> str:
+    return f"{str(job.status().job_class).capitalize()} job {job.id}"
 
 
 def _is_running(job: Job[Any]) -> bool:
     return job.status().state == State.RUNNING
 
 
-def _waits_in_prometheus(classes: set[str], since: float) -> Waits:
+def _waits_in_prometheus(since: float) -> Waits:
     def has_caught_up() -> bool:
         age = "logisched_exporter_data_age_seconds"
         return _ask_prometheus(f"min(timestamp({age}) - {age})").get("", 0) > since + 2
 
     wait_until(has_caught_up, PATIENCE, "the exporter to read Slurm again")
     p50, p95 = (_ask_prometheus(f"logisched_queue_wait_{p}_seconds") for p in ("p50", "p95"))
-    return {name: (p50[name], p95[name]) for name in classes}
+    return {name: (p50[name], p95[name]) for name in p50.keys() & p95.keys()}
 
 
 def _ask_prometheus(query: str) -> dict[str, float]:

@@ -1,5 +1,6 @@
 """`logisched cluster`: a real Slurm in a container."""
 
+from contextlib import suppress
 from pathlib import Path
 from typing import Annotated
 
@@ -36,6 +37,7 @@ def up(
 ) -> None:
     """Start the cluster. If it runs already, start only the daemons that have stopped."""
     from logisched.testing import MiniCluster, Setup
+    from logisched.testing.errors import MiniClusterError
 
     setup = Setup(
         release=release,
@@ -44,10 +46,13 @@ def up(
         config=config or "",
         slurm_conf="\n".join(slurm_conf or ()),
     )
-    with progress(f"Starting the cluster {name}") as update:
-        mini = MiniCluster(name, setup, share=share or (), progress=update).up()
+    # With no options it means "the cluster as it is", however that was started.
+    as_it_is = setup == Setup(monitoring=True) and MiniCluster(name).is_up()
+    with progress(f"{'Checking' if as_it_is else 'Starting'} the cluster {name}") as update:
+        mini = MiniCluster(name, None if as_it_is else setup, share=share or (), progress=update)
+        mini.up()
     addresses = {"rest_url": mini.rest_url, "ssh_config": mini.ssh_config}
-    if monitoring:
+    with suppress(MiniClusterError):  # It may run without.
         addresses["prometheus_url"] = mini.prometheus_url
     if as_json:
         print_json({"name": name, **addresses})

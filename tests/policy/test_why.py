@@ -1,0 +1,133 @@
+"""`why`, for each kind of wait, staged on real Slurm."""
+
+import json
+import subprocess
+import time
+
+import pytest
+
+from logisched import Analytics, Client, Training
+from logisched.policy.why import explain
+from logisched.testing import wait_until
+
+pytestmark = pytest.mark.login_node
+
+
+def run(line):
+    return subprocess.check_output(line.split(), text=True).strip()
+
+
+def sbatch(options, user="user"):
+    command = ["sudo", "-u", user, "sbatch", "--parsable", "--output=/dev/null", "--time=10"]
+    return subprocess.check_output(
+        [*command, *options.split(), "--wrap=sleep 600"], text=True
+    ).strip()
+
+
+@pytest.fixture
+def client():
+    with Client() as client:
+        yield client
+
+
+@pytest.fixture
+def sudo():
+    """Make an administrator's change, and undo it after the test."""
+    undoings = []
+
+    def change(line, undo):
+        run(f"sudo {line}")
+        undoings.append(undo)
+
+    yield change
+    run("scancel --me")
+    for line in reversed(undoings):
+        wait_until(lambda: subprocess.run(["sudo", *line.split()]).returncode == 0)  # noqa: B023
+
+
+def once(client, job_id, *phrases):
+    """The explanation, once the scheduler has got far enough for it to hold these phrases."""
+
+    seen = {}
+
+    def look():
+        seen[str(explanation := explain(client, job_id))] = None
+        return all(phrase in str(explanation) for phrase in phrases) and explanation
+
+    try:
+        return wait_until(look, what=str(phrases))
+    finally:
+        print(*seen, sep="\n")
+
+
+def test_jobs_ahead_and_the_expected_start(client):
+    whole = "--partition=production-cpu --nodes=3 --exclusive"
+    once(client, sbatch(whole), "is not waiting: it is RUNNING")
+    ahead = sbatch(f"{whole} --qos=standby --array=1-3", user="other")
+    elsewhere = sbatch("--partition=research --qos=eta --hold")
+    job = client.submit(Analytics(), ["true"])
+
+    found = once(client, job.id, "3 jobs ahead", "(other, QoS standby)", "expects to start it")
+    assert found.jobs_ahead == [f"{ahead}_[1-3]"]
+    assert found.expected_start > time.time() + 300
+    assert once(client, f"{ahead}_2", "waits").jobs_ahead == []
+    assert once(client, elsewhere, "is blocked", "scontrol release").blocked
+
+
+def test_a_teams_ceiling(client, sudo):
+    ceiling = "sacctmgr -i modify account logistics set GrpTRES=gres/gpu={},cpu={}"
+    sudo(ceiling.format(6, 500), undo=ceiling.format(-1, -1))
+    once(client, sbatch("--partition=research --gpus=4", user="other"), "RUNNING")
+    job = client.submit(Training(gpus=4), ["true"])
+    found = once(client, job.id, "team is at its ceiling", "logistics is 6 GPUs, with 4 in use")
+    assert "500" not in str(found)
+
+
+def test_a_users_limit_in_a_qos(client, sudo):
+    limit = "sacctmgr -i modify qos analytics set MaxJobsPerUser={}"
+    sudo(limit.format(1), undo=limit.format(-1))
+    once(client, sbatch("--qos=analytics"), "RUNNING")
+    once(client, sbatch("--qos=analytics"), "MaxJobsPU of user in QoS analytics is 1 job,")
+
+
+def test_a_time_that_the_partition_never_allows(client, sudo):
+    limit = "scontrol update PartitionName=research MaxTime={}"
+    sudo(limit.format(5), undo=limit.format("UNLIMITED"))
+    found = once(client, sbatch("--partition=research"), "MaxTime=00:05:00", "for 10m")
+    assert found.blocked
+    assert found.expected_start is None
+
+
+def test_a_reservation_in_the_way(client, sudo):
+    sudo(
+        "scontrol create reservation Reservation=upgrade Users=root Nodes=cpu[1-2],himem1 "
+        "StartTime=now+9minutes Duration=60",
+        undo="scontrol delete Reservation=upgrade",
+    )
+    once(client, sbatch(""), "The reservation upgrade keeps cpu[1-2],himem1 from it from")
+
+
+def test_free_nodes_in_the_wrong_racks(client, sudo):
+    sudo(
+        "scontrol update NodeName=gpu1 State=drain Reason=fan",
+        undo="scontrol update NodeName=gpu1 State=resume",
+    )
+    once(client, sbatch("--partition=research --exclusive --nodelist=gpu[5-7]"), "RUNNING")
+    job = client.submit(Training(gpus=16, segment=2), ["true"])
+    once(client, job.id, "3 in rack1, 1 in rack2", "segments of 2", "Down or drained: gpu1")
+
+
+def test_a_dependency_and_a_begin_time(client):
+    parent = sbatch("--begin=now+2hours")
+    once(client, parent, "begin time", "It may start from")
+    once(client, sbatch(f"--dependency=afterok:{parent}"), f"It depends on afterok:{parent}")
+
+
+def test_the_command(client):
+    job = client.submit(Analytics(), ["true"])
+    job.wait(timeout=120)
+    assert json.loads(run(f"logisched why {job.id} --json"))["state"] == "COMPLETED"
+    for wrong, message in [("999999", "no job 999999"), ("1;ls", "is not a job id")]:
+        result = subprocess.run(["logisched", "why", wrong], capture_output=True, text=True)
+        assert result.returncode != 0
+        assert message in result.stderr
