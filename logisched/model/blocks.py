@@ -78,7 +78,7 @@ class FreeBlocks:
         return nodes % segment == 0 and self.usable(segment) >= nodes
 
     def place(self, nodes: int, segment: int | None) -> Placement | None:
-        """The nodes that Slurm would take from each block, or None if it would not start the job."""
+        """The nodes that Slurm would take from each block, or None if it would refuse."""
         if nodes > self.total:
             return None
         if segment is None:

@@ -37,8 +37,7 @@ def choose_segment(
         _check_stated(nodes, rule, topology.block_size, release, minimum)
         return SegmentChoice(rule, f"segment {rule}, as asked")
     if rule == "adaptive":
-        free, working = free_and_working(topology, read_nodes(), count_planned=True)
-        return adaptive_segment(nodes, free, working, minimum)
+        return adaptive_segment(nodes, *free_and_working(topology, read_nodes()), minimum)
     size = preferred_segment(nodes, topology.block_size, minimum)
     if size is None:
         return _no_segment(nodes, topology.block_size)
@@ -86,7 +85,7 @@ def preferred_segment(nodes: int, block_size: int, minimum: int = 1) -> int | No
 def adaptive_segment(
     nodes: int, free: FreeBlocks, working: FreeBlocks, minimum: int = 1
 ) -> SegmentChoice:
-    """The largest segment that fits the idle nodes or, if none does, that suits their pieces."""
+    """The largest segment with which the job can start now or, if none, the one to wait for."""
     sizes = _candidates(nodes, free.block_size, minimum)
     if not sizes:
         return _no_segment(nodes, free.block_size)
@@ -98,12 +97,10 @@ def adaptive_segment(
         )
     for size in possible:
         if free.fits(nodes, size):
-            why = f"the largest that fits the {free.total} idle nodes"
+            why = f"the largest that fits the {free.total} free nodes"
             return SegmentChoice(size, f"segment {size}: {why}{dead}")
-    # The job has to wait. Nodes are likely to come free in the pieces that lie idle now.
-    size = next((size for size in possible if 2 * free.usable(size) >= free.total), possible[-1])
-    why = f"it has to wait, and can use {free.usable(size)} of the {free.total} idle nodes"
-    return SegmentChoice(size, f"segment {size}: {why}{dead}")
+    why = "no smaller one would start it now either"
+    return SegmentChoice(possible[0], f"segment {possible[0]}: {why}{dead}")
 
 
 def smaller_segment(

@@ -5,7 +5,7 @@ import random
 from bisect import bisect
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import accumulate
 
 HOUR = 3600
@@ -55,7 +55,7 @@ class Stream:
 
 def generate(mix: Sequence[Stream], jobs: int, seconds: float, seed: int = 0) -> list[LoadJob]:
     """Jobs that arrive at random over so many seconds, starting at midnight."""
-    return _in_order([job for _, job in _draw(mix, jobs, seconds, seed)])
+    return _in_order([job for _, job in _draw(mix, jobs, seconds, random.Random(seed))])
 
 
 def generate_for_cluster(
@@ -70,20 +70,23 @@ def generate_for_cluster(
 ) -> list[LoadJob]:
     """Like `generate`, with arrivals that ask for this share of the cluster's time.
 
-    A load of more than the cluster can serve also opens with a queue, as if it had always been so.
+    A load of more than the cluster can serve opens full and with a queue, as if it had always been so.
     """
-    drawn = _draw(mix, jobs, seconds, seed)
+    rng = random.Random(seed)
+    drawn = _draw(mix, jobs, seconds, rng)
+    load = []
     for on_gpus, capacity in ((True, gpus), (False, cpus)):
         own = [(stream, job) for stream, job in drawn if bool(job.gpus) == on_gpus]
         batch = [job for stream, job in own if stream.batch]
-        if utilization > 1:
-            _open_with_queue(batch, capacity, seconds)
-        wanted = utilization * capacity * seconds
         urgent = [job for stream, job in own if not stream.batch]
+        if utilization > 1:
+            _open_saturated(batch, capacity, seconds, rng)
+        wanted = utilization * capacity * seconds
         if _work(urgent) > wanted / 2:
             _stretch(urgent, wanted / 2)
         _stretch(batch, wanted - _work(urgent))
-    return _in_order([job for _, job in drawn])
+        load += batch + urgent
+    return _in_order(load)
 
 
 def scale_peak(load: Sequence[LoadJob], factor: float, seed: int = 0) -> list[LoadJob]:
@@ -99,9 +102,8 @@ def scale_peak(load: Sequence[LoadJob], factor: float, seed: int = 0) -> list[Lo
 
 
 def _draw(
-    mix: Sequence[Stream], jobs: int, seconds: float, seed: int
+    mix: Sequence[Stream], jobs: int, seconds: float, rng: random.Random
 ) -> list[tuple[Stream, LoadJob]]:
-    rng = random.Random(seed)
     counts = Counter(rng.choices(range(len(mix)), [stream.share for stream in mix], k=jobs))
     drawn = []
     for index, stream in enumerate(mix):
@@ -133,11 +135,20 @@ def _arrival(rng: random.Random, seconds: float, peak_hours: Sequence[int]) -> f
             return moment
 
 
-def _open_with_queue(batch: list[LoadJob], capacity: int, seconds: float) -> None:
-    """Have enough jobs at second 0 to fill the cluster, and a day's arrivals waiting behind them."""
-    totals = list(accumulate(job.gpus or job.cpus for job in batch))
-    count = bisect(totals, capacity) + round(len(batch) * DAY / (seconds + DAY))
-    for job in batch[: min(count, len(batch) // 2)]:
+def _open_saturated(
+    batch: list[LoadJob], capacity: int, seconds: float, rng: random.Random
+) -> None:
+    """Make up to half the jobs ones that fill the cluster, and a day's queue behind them."""
+    if not batch:
+        return
+    # At any moment, long jobs are likelier to be the running ones, and are partly done.
+    running = rng.choices(batch, [job.duration for job in batch], k=len(batch) // 4)
+    count = bisect(list(accumulate(job.gpus or job.cpus for job in running)), capacity)
+    batch[:count] = [
+        replace(job, submit=0, duration=job.duration * rng.random()) for job in running[:count]
+    ]
+    queued = round(len(batch) * min(1 / 4, DAY / (seconds + DAY)))
+    for job in batch[count : count + queued]:
         job.submit = 0
 
 

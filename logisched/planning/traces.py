@@ -95,18 +95,21 @@ def _read_dump(path: Path, site: Site, columns: Sequence[str] | None) -> list[Lo
     rows = read_dump(path, columns, site.policy.time_zone).jobs
     classes = site.job_classes()
     frame = conform(rows) if isinstance(rows, pl.DataFrame) else to_frame(rows)
+    frame = frame.with_columns(
+        slurm_job=pl.concat_str("id", "cluster", separator="@", ignore_nulls=True)
+    )
     # A job that was requeued counts once: from its first submission, for as long as its last run.
     frame = (
         describe(frame, classes, site.costs)
-        .sort("submit", maintain_order=True)
-        .group_by("cluster", "id", maintain_order=True)
+        .sort("submit", "start", nulls_last=True, maintain_order=True)
+        .group_by("slurm_job", maintain_order=True)
         .agg(
             pl.coalesce("eligible", "submit").first().alias("submit"),
             pl.col("job_class").last(),
             (pl.col("end") - pl.col("start")).last().alias("duration"),
             pl.col("gpus", "cpus", "time_limit", "team").last(),
         )
-        .drop("cluster", "id")
+        .drop("slurm_job")
     )
     jobs: list[LoadJob | None] = []
     for submit, name, duration, gpus, cpus, limit, team in frame.iter_rows():

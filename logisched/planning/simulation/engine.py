@@ -1,6 +1,7 @@
 """The clock of a simulation: arrivals, ends, requeues, failures and repairs."""
 
 import heapq
+import math
 import random
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
@@ -25,6 +26,7 @@ class History:
     attempts: list[Attempt] = field(default_factory=list)
     refused: int = 0
     dead_node_seconds: float = 0
+    idle_node_seconds: float = 0
 
 
 class Engine:
@@ -40,7 +42,7 @@ class Engine:
         self._now = 0.0
         self._events: list[tuple[float, int, Callable[[Any], None], Any]] = []
         self._order = count()
-        self._backfill_due = False
+        self._next_backfill = 0.0
         self._rack_of = machines.rack_of
         self._pool_of: dict[int, Pool] = {}
         reserved = [
@@ -48,6 +50,7 @@ class Engine:
             for calendar, nodes in machines.reservations.items()
         ]
         general = self._new_pool([n for n in range(len(self._rack_of)) if n not in self._pool_of])
+        self._pools = [general, *(kept.pool for kept in reserved)]
         self._scheduler = Scheduler(
             general,
             reserved,
@@ -76,12 +79,14 @@ class Engine:
         arrive(None)
         events = self._events
         while events:
-            self._now, _, handle, subject = heapq.heappop(events)
-            handle(subject)
-            if not events or events[0][0] > self._now:
-                self._scheduler.schedule(self._now)
-                if handle != self._backfill:
-                    self._expect_backfill()
+            tick = math.ceil(events[0][0])  # slurmctld's scheduler wakes once a second
+            self._count_idle_until(tick)
+            while events and events[0][0] <= tick:
+                self._now, _, handle, subject = heapq.heappop(events)
+                handle(subject)
+            self._now = tick
+            self._schedule()
+        self._count_idle_until(self._seconds)
         self._history.refused += sum(map(len, self._scheduler.queue.lines))
         return self._history
 
@@ -97,16 +102,22 @@ class Engine:
         """Have the scheduler look again, even if nothing else happens then."""
         self._at(moment, lambda _: None)
 
-    def _expect_backfill(self) -> None:
-        interval = self._scenario.backfill_interval
-        if interval and not self._backfill_due and self._scheduler.queue.lines:
-            self._backfill_due = True
-            self._at((self._now // interval + 1) * interval, self._backfill)
+    def _count_idle_until(self, moment: float) -> None:
+        if (elapsed := min(moment, self._seconds) - self._now) > 0:
+            self._history.idle_node_seconds += elapsed * sum(
+                pool.free.total for pool in self._pools
+            )
 
-    def _backfill(self, _: None) -> None:
-        self._backfill_due = False
+    def _schedule(self) -> None:
         self._scheduler.schedule(self._now)
-        self._scheduler.backfill(self._now)
+        interval = self._scenario.backfill_interval
+        if not interval or not self._scheduler.queue.lines:
+            return
+        if self._now % interval == 0:
+            self._scheduler.backfill(self._now)
+        elif self._next_backfill < self._now:  # a pass is worth making only after a change
+            self._next_backfill = (self._now // interval + 1) * interval
+            self._wake_at(self._next_backfill)
 
     def _submit(self, number: int, spec: LoadJob) -> None:
         size, per_node = spec.gpus or spec.cpus, self._machines.slots
@@ -122,6 +133,7 @@ class Engine:
             limit=spec.limit,
             remaining=spec.duration,
             submit=self._now,
+            eligible=self._now,
         )
         if not self._scheduler.submit(job):
             self._history.refused += 1
@@ -134,7 +146,16 @@ class Engine:
         speed = self._speed(split)
         end, deadline = start + job.remaining / speed, start + job.limit / speed
         attempt = Attempt(
-            job, nodes, by_rack, job.submit, start, end, deadline, split, job.remaining
+            job,
+            nodes,
+            by_rack,
+            job.submit,
+            job.eligible,
+            start,
+            end,
+            deadline,
+            split,
+            job.remaining,
         )
         pool.occupy(attempt)
         self._scheduler.held_by_team[job.spec.team] += job.nodes * job.slots
@@ -168,11 +189,8 @@ class Engine:
         job.remaining = max(0, job.remaining - attempt.kept)
         if job.rules.requeue:
             delay = self._scenario.site.policy.requeue_delay.total_seconds()
-            self._at(attempt.end + delay, self._requeue, job)
-
-    def _requeue(self, job: SimJob) -> None:
-        job.submit = self._now
-        self._scheduler.queue.add(job)
+            job.submit, job.eligible = attempt.end, attempt.end + delay + 1
+            self._at(job.eligible, self._scheduler.queue.add, job)
 
     def _plan_failures(self) -> None:
         """Draw every outage now, so that all policies meet the same ones."""

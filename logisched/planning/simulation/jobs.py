@@ -35,6 +35,7 @@ class SimJob:
     """Seconds of work left, at full speed."""
     submit: float
     """Like Slurm's, it is reset by a requeue."""
+    eligible: float
     segment: int | None = None
 
     @property
@@ -51,6 +52,7 @@ class Attempt:
     nodes: list[int]
     by_rack: list[tuple[int, list[int]]]
     submit: float
+    eligible: float
     start: float
     end: float
     deadline: float
@@ -59,3 +61,8 @@ class Attempt:
     kept: float
     """Seconds of work, at full speed, that it leaves behind."""
     state: State = State.RUNNING
+
+    @property
+    def wait(self) -> float:
+        """How long it stood in the queue."""
+        return self.start - self.eligible

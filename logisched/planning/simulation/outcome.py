@@ -38,6 +38,8 @@ class Summary:
     refused: int
     """Jobs that could never start: too large for the cluster, its blocks or their quota."""
     occupancy: float
+    node_occupancy: float
+    """Occupancy with a partly used node counted as full."""
     useful_throughput: float
     """Occupancy less what was lost to split jobs, and to work that had to be done again."""
     dead_share: float
@@ -70,7 +72,7 @@ class Outcome:
         busy = useful = 0.0
         by_size: dict[str, list[float]] = {size: [] for size in SIZES}
         for attempt in main.attempts:
-            by_size[_size(attempt.job, main.machines.slots)].append(attempt.start - attempt.submit)
+            by_size[_size(attempt.job, main.machines.slots)].append(attempt.wait)
             if (inside := min(attempt.end, self.seconds) - attempt.start) > 0:
                 held = attempt.job.nodes * attempt.job.slots * inside
                 busy += held
@@ -78,12 +80,13 @@ class Outcome:
         attempts = [attempt for history in self.histories for attempt in history.attempts]
         by_class = defaultdict(list)
         for attempt in attempts:
-            by_class[attempt.job.spec.job_class].append(attempt.start - attempt.submit)
+            by_class[attempt.job.spec.job_class].append(attempt.wait)
         slowed = [attempt.split for attempt in main.attempts if attempt.job.nodes > 1]
         return Summary(
             jobs=self.jobs,
             refused=sum(history.refused for history in self.histories),
             occupancy=min(1, busy / offered),  # a grace time can outlast its node
+            node_occupancy=1 - main.idle_node_seconds * main.machines.slots / offered,
             useful_throughput=min(1, useful / offered),
             dead_share=main.dead_node_seconds / node_seconds,
             split_share=sum(slowed) / max(1, len(slowed)),
@@ -129,7 +132,7 @@ class Outcome:
             qos=job.rules.qos,
             comment=str(Tag(job.spec.job_class, f"{job.id:x}", int(epoch + job.spec.submit))),
             submit=epoch + attempt.submit,
-            eligible=epoch + attempt.submit,
+            eligible=epoch + attempt.eligible,
             start=epoch + attempt.start,
             end=epoch + attempt.end,
             time_limit=attempt.deadline - attempt.start,

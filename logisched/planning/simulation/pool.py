@@ -77,7 +77,7 @@ class Pool:
         return (attempt for _, _, attempt in self._by_deadline)
 
     def preemptable(self, qos_names: Sequence[str]) -> Iterator[Attempt]:
-        """Victims in Slurm's order: by QoS and then the fewest nodes, or else the youngest first."""
+        """Victims in Slurm's order: by QoS and then the fewest nodes, or the youngest first."""
         if self._youngest_first:
             groups = [reversed(same) for qos in qos_names for same in self._by_qos[qos].values()]
             yield from heapq.merge(*groups, key=lambda attempt: -attempt.start)

@@ -19,23 +19,30 @@ class Queue:
         self._by_shape: dict[Hashable, Line] = defaultdict(deque)
 
     def add(self, job: SimJob) -> None:
-        """Put a job that is submitted now at the end of its line."""
+        """Put a job in its line: at the end, unless it was requeued some seconds ago."""
         spec = job.spec
         shape = spec.job_class, spec.team, job.nodes, job.slots, job.segment
         line = self._by_shape[shape]
-        line.append(job)
-        if len(line) == 1:
+        position = len(line)
+        while position and line[position - 1].rank > job.rank:
+            position -= 1
+        if line and position == 0:
+            self._unlist(line)
+        line.insert(position, job)
+        if position == 0:
             self._list(line)
 
     def remove(self, line: Line, position: int = 0) -> None:
         """Take a job out of its line."""
-        job = line[position]
-        del line[position]
         if position == 0:
-            index = bisect_left(self._ranks, job.rank)
-            del self._ranks[index], self.lines[index]
-            if line:
-                self._list(line)
+            self._unlist(line)
+        del line[position]
+        if line and position == 0:
+            self._list(line)
+
+    def _unlist(self, line: Line) -> None:
+        index = bisect_left(self._ranks, line[0].rank)
+        del self._ranks[index], self.lines[index]
 
     def _list(self, line: Line) -> None:
         rank = line[0].rank

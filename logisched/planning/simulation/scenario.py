@@ -115,7 +115,7 @@ class Scenario:
         return (today - timedelta(days=today.weekday())).astimezone(UTC)
 
     @cached_property
-    def backfill_interval(self) -> float | None:
+    def backfill_interval(self) -> int | None:
         """Seconds between backfill passes; None if the site has no backfill."""
         if not self.site.policy.backfill:
             return None

@@ -7,8 +7,9 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from itertools import islice
-from typing import Literal
+from typing import Literal, NamedTuple
 
+from logisched.model.blocks import FreeBlocks
 from logisched.model.errors import InputError
 from logisched.model.segments import adaptive_segment, preferred_segment, smaller_segment
 from logisched.model.states import State
@@ -21,6 +22,14 @@ SegmentPolicy = Literal["blind", "none", "fixed", "adaptive"]
 
 _PLANNED_JOBS = 20  # how many of the first waiting jobs backfill keeps nodes for
 _BACKFILL_DEPTH = 50  # how far down each line it looks for a job that is short enough
+
+
+class Plan(NamedTuple):
+    """When a waiting job will start at the latest, and where."""
+
+    job: SimJob
+    start: float
+    nodes: list[int]
 
 
 @dataclass(frozen=True)
@@ -51,6 +60,7 @@ class Scheduler:
     def __post_init__(self) -> None:
         self.queue = Queue()
         self.held_by_team: Counter[str] = Counter()
+        self._unplanned: FreeBlocks | None = None
 
     def submit(self, job: SimJob) -> bool:
         """Give a job its segment and queue it. False means that it could never run."""
@@ -71,26 +81,37 @@ class Scheduler:
         while line := self._first_in_turn():
             if not self._start_first(line, self.pool, line[0].rules.preempts, now):
                 return
+        self._unplanned = None
 
     def backfill(self, now: float) -> None:
         """Plan when and where the first jobs will start, and start others that delay none."""
-        if not self.pool.free.total and not any(map(self._first_fits, self.queue.lines)):
+        self._unplanned = None
+        may_shrink = self.policy == "adaptive" and self.pool.free.total > 1
+        if not may_shrink and not any(map(self._first_fits, self.queue.lines)):
             return
-        if sum(map(len, self.queue.lines)) == 1:  # any planned nodes would be this job's own
+        if may_shrink and sum(map(len, self.queue.lines)) == 1:  # any plan would be its own
             self._shrink_stuck_segments(now)
+        plans = self._plan(now)
+        withheld = [self.pool.withhold(plan.nodes) for plan in plans]
+        self._start_what_fits(now)
+        if may_shrink:
+            self._shrink_stuck_segments(now)
+            self._unplanned = self.pool.free.copy()
+        # Nodes that are needed last can be lent for longest.
+        for plan, nodes in zip(reversed(plans), reversed(withheld), strict=True):
+            if nodes:
+                self.pool.restore(nodes)
+                self._start_what_fits(now, plan)
+
+    def _plan(self, now: float) -> list[Plan]:
+        lines = (line for line in self.queue.lines if self._within_quota(line[0]))
         outlook = Outlook(self.pool, self.pool.by_deadline())
         plans = []
-        for job in self._first_jobs():
+        for job in islice(heapq.merge(*lines, key=lambda job: job.rank), _PLANNED_JOBS):
             if not (nodes := outlook.place(job, idle_first=False)):
                 break
-            plans.append((job, outlook.left[-1].deadline if outlook.left else now, nodes))
-        held = [(job, start, self.pool.withhold(nodes)) for job, start, nodes in plans]
-        self._start_what_fits(now, math.inf)
-        self._shrink_stuck_segments(now)
-        for job, start, withheld in reversed(held):
-            if withheld:
-                self.pool.restore(withheld)
-                self._start_what_fits(now, start - now, job)
+            plans.append(Plan(job, outlook.left[-1].deadline if outlook.left else now, nodes))
+        return plans
 
     def _choose_segment(self, job: SimJob) -> int | None:
         """The segment that this policy gives a job that is submitted now."""
@@ -101,7 +122,8 @@ class Scheduler:
         minimum = job.rules.min_segment
         if self.policy == "fixed":
             return preferred_segment(job.nodes, self.pool.free.block_size, minimum)
-        return adaptive_segment(job.nodes, self.pool.free, self.pool.working, minimum).size
+        free = self._unplanned or self.pool.free
+        return adaptive_segment(job.nodes, free, self.pool.working, minimum).size
 
     def _can_ever_run(self, job: SimJob) -> bool:
         """Whether Slurm would accept the job."""
@@ -110,11 +132,6 @@ class Scheduler:
         return self.pool.installed.fits(job.nodes, job.segment) or any(
             reserved.pool.installed.fits(job.nodes, job.segment) for reserved in self.reservations
         )
-
-    def _first_jobs(self) -> list[SimJob]:
-        lines = (line for line in self.queue.lines if self._within_quota(line[0]))
-        jobs = heapq.merge(*islice(lines, _PLANNED_JOBS), key=lambda job: job.rank)
-        return list(islice(jobs, _PLANNED_JOBS))
 
     def _first_in_turn(self) -> Line | None:
         # A job that waits for its team's quota does not hold up the others.
@@ -143,7 +160,7 @@ class Scheduler:
             for attempt in outlook.left:
                 if not wanted.isdisjoint(attempt.nodes):
                     self.evict(attempt, State.PREEMPTED, now + attempt.job.rules.grace)
-                    start = max(start, attempt.end)
+                    start = max(start, attempt.end + 1)  # on the next tick
         self.queue.remove(line)
         self.start(job, pool, nodes, start)
         return True
@@ -159,15 +176,16 @@ class Scheduler:
             victims = ()
         return self._within_quota(job) and self._start_first(line, reserved.pool, victims, now)
 
-    def _start_what_fits(self, now: float, longest: float, planned: SimJob | None = None) -> None:
-        """Start jobs that end in time for a planned job, or that do not rank below it."""
+    def _start_what_fits(self, now: float, plan: Plan | None = None) -> None:
+        """Start jobs in order. Those that rank below a planned job must end before it starts."""
+        longest = plan.start - now if plan else math.inf
         waiting = [(line[0].rank, 0, line) for line in self.queue.lines if self._first_fits(line)]
         while waiting:
             _, position, line = heapq.heappop(waiting)
             if not self._first_fits(line) or not self._within_quota(line[0]):
                 continue
             job = line[position]
-            ahead = planned is not None and job.rank <= planned.rank
+            ahead = plan is not None and job.rank <= plan.job.rank
             if (ahead or job.limit <= longest) and (nodes := self.pool.choose(job)):
                 self.queue.remove(line, position)
                 self.start(job, self.pool, nodes, now)
@@ -180,11 +198,9 @@ class Scheduler:
                 position += 1
 
     def _shrink_stuck_segments(self, now: float) -> None:
-        if self.policy != "adaptive":
-            return
         free, working = self.pool.free, self.pool.working
         for line in self.queue.lines.copy():
-            while line and (job := line[0]).segment and now - job.submit >= self.stuck_after:
+            while line and (job := line[0]).segment and now - job.eligible >= self.stuck_after:
                 choice = smaller_segment(
                     job.nodes, job.segment, free, working, job.rules.min_segment
                 )

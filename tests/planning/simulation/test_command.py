@@ -1,0 +1,77 @@
+import json
+
+import pytest
+from typer.testing import CliRunner
+
+from logisched.model.errors import InputError
+from logisched_cli.main import app
+
+SMALL = ["--racks", "4", "--days", "1", "--jobs", "200"]
+
+
+@pytest.fixture(autouse=True)
+def default_config(tmp_path, monkeypatch):
+    (tmp_path / "logisched.toml").touch()
+    monkeypatch.setenv("LOGISCHED_CONFIG", str(tmp_path / "logisched.toml"))
+
+
+def simulate(*arguments):
+    result = CliRunner().invoke(app, ["simulate", *map(str, arguments)], catch_exceptions=False)
+    assert result.exit_code == 0, result.output
+    return result.stdout
+
+
+def test_the_same_seed_gives_the_same_figures():
+    first, again, other = (
+        json.loads(simulate(*SMALL, "--policy", "adaptive", "--json", "--seed", seed))
+        for seed in (1, 1, 2)
+    )
+    assert first == again != other
+    assert first["jobs"] == 200
+    assert 0.8 < first["occupancy"] <= 1
+
+
+def test_policies_and_what_ifs_stand_side_by_side(tmp_path):
+    page = tmp_path / "report.html"
+    table = simulate(*SMALL, "--peak", 2, "--quota", "research=64", "--html", page)
+    header = [name.strip() for name in table.splitlines()[1].split("  ") if name.strip()]
+    assert header[:3] == ["blind", "blind, what if", "none"]
+    assert len(header) == 8
+    assert "vision" in page.read_text()
+
+
+@pytest.mark.parametrize(
+    "name",
+    ["block_topology.txt", "expected.slinky-dra-block.conf", "expected.slinky-oci-sim-tree.conf"],
+)
+def test_the_philly_trace_runs_on_real_topologies(shared_data, name):
+    trace = shared_data / "trace/trace_job_Philly_SLO.csv"
+    options = [
+        "--topology",
+        shared_data / "topology" / name,
+        "--jobs",
+        3000,
+        "--policy",
+        "adaptive",
+    ]
+    figures = json.loads(simulate(trace, *options, "--json"))
+    assert (figures["jobs"], figures["refused"]) == (3000, 0)
+    assert figures["occupancy"] > 0.2
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["--policy", "best"], "The policies are"),
+        (["--mix", "web"], "The mixes are"),
+        (["--racks", 0], "one rack"),
+        (["--days", "nan"], "days"),
+        (["--jobs", 10**9], "2,000,000 jobs"),
+        (["--down", 2], "dead nodes"),
+        (["--quota", "nobody=4"], "operations, research"),
+        (["--add-racks", -20], "one rack"),
+    ],
+)
+def test_bad_options_are_refused_with_their_cause(arguments, message):
+    with pytest.raises(InputError, match=message):
+        simulate(*arguments)
