@@ -86,6 +86,8 @@ def _config_with_defaults(setup: Setup) -> dict[str, Any]:
         defaults["cluster"]["rest"]["topology"] = "none"
     if {"racks", "cpu_nodes"} & config.get("policy", {}).keys():
         del defaults["policy"]["racks"], defaults["policy"]["cpu_nodes"]
+    if "costs" in config:
+        del defaults["costs"]
     for section, table in defaults.items():
         config[section] = table | config.get(section, {})
     return config
