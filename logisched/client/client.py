@@ -204,8 +204,7 @@ class Client:
             )
         spec, cluster = moves.at_first_place(self.site.resolve(job), self._clusters.home)
         vars(spec)["components"] = [self.site.resolve(part) for part in spec.components]
-        if cluster.access.on_cluster:
-            vars(spec)["workdir"] = str(Path(spec.workdir or "").expanduser().absolute())
+        vars(spec)["workdir"] = cluster.workdir(spec.workdir)
         return spec, cluster
 
     def _handle(

@@ -7,15 +7,16 @@ import time
 from collections.abc import Callable
 from functools import cached_property
 from pathlib import Path, PurePosixPath
-from typing import Any, TypeVar, get_args
+from typing import Any, TypeVar, cast, get_args
 
-from logisched.client.retry import retrying
+from logisched.client.retry import Patient, retrying
 from logisched.client.store import Store
 from logisched.model.cluster import ClusterFacts, Node, Topology
 from logisched.model.connection import BackendName, Connection
 from logisched.model.errors import ConfigError
 from logisched.model.site import Site
 from logisched.slurm.connect import connect
+from logisched.slurm.files import Files
 from logisched.slurm.ids import on_cluster
 
 T = TypeVar("T")
@@ -30,6 +31,8 @@ class Cluster:
         self.name, self.connection, self.site, self.family = name, connection, site, family
         self.access = connect(connection)
         self.backend, self.files = self.access.backend, self.access.files
+        if not self.access.on_cluster:  # its files may be behind a connection that drops
+            self.files = cast(Files, Patient(self.files, family.patience))
         self.is_local = connection.backend == "local"
         self._remembered: dict[str, tuple[float, Any]] = {}
 
@@ -42,7 +45,7 @@ class Cluster:
             wanted = wanted.replace(
                 "{user}", getpass.getuser() if self.access.on_cluster else home.name
             )
-        return self.patiently(lambda: self.files.expand(wanted))
+        return self.files.expand(wanted)
 
     @cached_property
     def store(self) -> Store:
@@ -59,6 +62,12 @@ class Cluster:
         if self.access.shares_files:
             return self.store.folder(token)
         return f"{self.connection.folder}/{self.name}/unshared/{token}"
+
+    def workdir(self, stated: str | None) -> str | None:
+        """Where a job starts: by default here, or at home on a cluster that is elsewhere."""
+        if not self.access.shares_files:
+            return stated
+        return self.files.expand(stated or ("." if self.access.on_cluster else "~"))
 
     def public_id(self, slurm_id: str) -> str:
         """An id that stays unique when the config names several clusters."""

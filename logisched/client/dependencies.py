@@ -88,5 +88,5 @@ def relocated(spec: JobClass, cluster: Cluster) -> JobClass:
     moved = spec.model_copy()
     vars(moved).update(changes | ({"gpu_partition": None} if "partition" in changes else {}))
     if not cluster.access.on_cluster and "workdir" not in spec.model_fields_set:
-        vars(moved)["workdir"] = changes.get("workdir")
+        vars(moved)["workdir"] = cluster.workdir(changes.get("workdir"))
     return moved

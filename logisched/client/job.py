@@ -222,7 +222,7 @@ class Job(Generic[R]):
 
     def _read(self, name: str, item: int) -> bytes:
         cluster, path = self._submission.cluster, f"{self._submission.folder}/{name}.{item}"
-        if (data := cluster.patiently(lambda: cluster.files.read(path))) is None:
+        if (data := cluster.files.read(path)) is None:
             raise StorageError(f"The outcome of job {self.id} has been removed: {path}")
         return data
 

@@ -15,7 +15,7 @@ def by_id(clusters: Clusters, job_id: str) -> tuple[Submission, int | None]:
     parsed = JobId.parse(job_id)
     task = parsed.tasks[0].start if parsed.tasks else None
     cluster, slurm_id = clusters.locate(parsed.plain)
-    token = cluster.patiently(lambda: cluster.store.token_of(slurm_id))
+    token = cluster.store.token_of(slurm_id)
     if token and (submission := by_token(cluster, token)):
         return submission, task
 

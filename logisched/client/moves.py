@@ -70,7 +70,7 @@ def replace_job(old: Submission, spec: JobClass, target: Cluster | None = None) 
             return False
 
     fate = f"{old.folder}/{layout.FATE}.{generation}"
-    if cluster.patiently(lambda: cluster.files.claim(fate, layout.REPLACED)) != layout.REPLACED:
+    if cluster.files.claim(fate, layout.REPLACED) != layout.REPLACED:
         dependencies.repoint(old, old_id)
         target.patiently(lambda: target.backend.cancel([new_id]))
         return False

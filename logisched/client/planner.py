@@ -100,6 +100,8 @@ def _within_limits(request: Request, spec: JobClass, cluster: ClusterView) -> Re
             f"[classes.{spec.label}] in logisched.toml (`logisched init` writes that for you), or "
             "ask an administrator to set the cluster up with `logisched policy`."
         )
+    if request.borrow and not cluster.facts().preempts:  # Slurm lends only what it can take back
+        request = replace(request, borrow=False)
     most = limits(request, cluster.facts()).minutes
     if not most or (request.minutes or 0) <= most:
         return request

@@ -26,7 +26,7 @@ def by_cluster(submissions: Iterable[Submission]) -> dict[Cluster, list[Submissi
 def list_folders(cluster: Cluster, submissions: list[Submission]) -> list[Submission]:
     """Read the folders, and return the submissions whose folder has changed."""
     ours = [(each, folder) for each in submissions if (folder := each.folder)]
-    listings = cluster.files.listings([folder for _, folder in ours])
+    listings = cluster.access.files.listings([folder for _, folder in ours])
     return [
         each
         for (each, folder), listing in zip(ours, listings, strict=True)

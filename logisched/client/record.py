@@ -29,6 +29,7 @@ class Record:
     blobs: Sequence[str] = ()  # the shared files that it needs
     items: int = 0  # of a map
     pack: int = 1  # items per array task
+    name: str = ""
     ranks: int = 1
     segment: int | None = None
     placed: float | None = None  # when a replacement was sent
@@ -58,7 +59,7 @@ class Record:
 
     def planned_as(self, request: Request) -> "Record":
         """With what planning has worked out."""
-        return replace(self, ranks=request.ranks, segment=request.segment)
+        return replace(self, name=request.name, ranks=request.ranks, segment=request.segment)
 
     def items_of(self, task: int | None) -> range:
         """The items of one task of a map, or of all."""

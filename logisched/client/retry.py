@@ -31,3 +31,14 @@ def retrying(call: Callable[[], T], patience: float) -> T:
         stop=tenacity.stop_after_attempt(MAX_ATTEMPTS) | tenacity.stop_after_delay(patience),
         reraise=True,
     )(again)
+
+
+class Patient:
+    """Stands for an object whose methods are all safe to repeat, and retries them."""
+
+    def __init__(self, target: object, patience: float) -> None:
+        self._target, self._patience = target, patience
+
+    def __getattr__(self, name: str) -> Callable[..., object]:
+        method = getattr(self._target, name)
+        return lambda *args: retrying(lambda: method(*args), self._patience)

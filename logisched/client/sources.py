@@ -13,6 +13,7 @@ from functools import cache, lru_cache
 from importlib.util import find_spec
 from itertools import islice
 from pathlib import Path
+from types import ModuleType
 from typing import NamedTuple
 
 MAX_UNLOADED_MODULES = 2000
@@ -86,14 +87,18 @@ def _own_path(path: tuple[str, ...], directory: str) -> list[str]:
 @lru_cache(maxsize=1)
 def _own_modules(_loaded: int, path: tuple[str, ...]) -> dict[str, str]:
     """By name: the loaded ones, and those beside them that a function may import later."""
-    modules = {}
+    # Spack, Lmod and `pip install --target` put installed packages on the path.
+    targets = (f"{entry}/" for entry in path[1:] if any(Path(entry).glob("*.dist-info")))
+    libraries, modules = (*_installed(), *targets), {}
     for name, module in sys.modules.copy().items():
-        spec = object.__getattribute__(module, "__dict__").get("__spec__") if module else None
+        if not issubclass(type(module), ModuleType):
+            continue
+        spec = object.__getattribute__(module, "__dict__").get("__spec__")  # wakes no lazy module
         if spec is None or spec.name != name or name.partition(".")[0] in _NOT_THE_USERS:
             continue
         folders = list(spec.submodule_search_locations or ()) if spec.origin is None else []
         where = folders[0] if len(folders) == 1 else spec.origin or ""
-        if (len(folders) == 1 or where.endswith(".py")) and not where.startswith(_installed()):
+        if (len(folders) == 1 or where.endswith(".py")) and not where.startswith(libraries):
             modules[name] = where
 
     def unloaded() -> Iterator[tuple[str, str]]:
@@ -101,7 +106,7 @@ def _own_modules(_loaded: int, path: tuple[str, ...]) -> dict[str, str]:
             if "." not in name and file.endswith("__init__.py"):
                 yield from _modules_in(Path(file).parent, f"{name}.")
         script_folder = Path(*path[:1]).absolute()
-        if not str(script_folder).startswith(_installed()):
+        if not str(script_folder).startswith(libraries):
             yield from _modules_in(script_folder, "")
 
     return dict(islice(unloaded(), MAX_UNLOADED_MODULES)) | modules

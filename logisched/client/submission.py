@@ -111,7 +111,7 @@ class Submission:
             return True
         if tag := Tag.parse(row.comment):
             return tag.token == self.record.token
-        if row.submit and row.submit < self.since:
+        if (row.submit and row.submit < self.since) or row.name not in ("", self.record.name):
             return False
         if not row.state.final or self.fate:
             return True
@@ -149,7 +149,7 @@ class Submission:
             id=with_task(self.id, task),
             state=state,
             job_class=record.spec.label if record else tag and tag.job_class,
-            name=(record.spec.name or record.spec.label) if record else row.name,
+            name=record.name if record else row.name,
             slurm_id=with_task(self.slurm_id, task),
             exit_code=code,
             reason=NEVER_SATISFIED if self.fate == layout.NEVER else row.reason,

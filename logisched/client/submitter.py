@@ -23,14 +23,14 @@ RIVAL_PATIENCE = 10  # seconds that a key's holder gets to submit, before we do 
 
 def stage(cluster: Cluster, spec: JobClass, work: Work) -> tuple[Record, Request]:
     """Check a submission and write its folder. Slurm has not heard of it yet."""
-    record, call = cluster.patiently(lambda: prepare(work, spec, cluster))
+    record, call = prepare(work, spec, cluster)
     request = describe(record, cluster.view)
     movable = cluster.access.on_cluster and (spec.places or spec.resegment or spec.planned)
     environment = clean_environment() if movable else None
-    log = cluster.patiently(lambda: log_pattern(request, record, cluster))
+    log = log_pattern(request, record, cluster)
     record = replace(record.planned_as(request), environment=environment, log=log)
-    cluster.patiently(lambda: make_log_folders(request, cluster))
-    cluster.patiently(lambda: cluster.store.create(record, call))
+    make_log_folders(request, cluster)
+    cluster.store.create(record, call)
     return record, request
 
 
@@ -88,13 +88,13 @@ def send(cluster: Cluster, record: Record, request: Request, generation: int = 0
         if not generation and (held := files.claim(claim, layout.ABANDONED)) != layout.ABANDONED:
             interrupt.add_note(f"Job {held} was submitted, and goes on.")
         raise
-    holder = cluster.patiently(lambda: files.claim(claim, sent))
+    holder = files.claim(claim, sent)
     if holder.partition("@")[0] != sent.partition("@")[0]:
         cluster.patiently(lambda: cluster.backend.cancel([sent]))
         if holder == layout.ABANDONED:
             raise NeverSent("Another caller with the same key gave up on it. Submit it again.")
         sent = holder
-    cluster.patiently(lambda: cluster.store.index(sent, record.token))
+    cluster.store.index(sent, record.token)
     return sent
 
 
@@ -136,7 +136,7 @@ def _claim_key(
     """Who holds this attempt at the key; None if that is over with, or cleaned away."""
     key, offer = record.spec.key or "", record.token
     offer += f"@{cluster.name}" if cluster is not home else ""
-    holder = home.patiently(lambda: home.store.claim_key(key, attempt, offer))
+    holder = home.store.claim_key(key, attempt, offer)
     if holder == offer:
         return cluster, record
     if home.store.key_holder(key, attempt + 1):

@@ -50,4 +50,5 @@ class ClusterFacts:
     partitions: Mapping[str, Limits]
     qos: Mapping[str, Limits]  # empty without accounting
     max_array_size: int = 1001
+    preempts: bool = True
     min_job_age: int = 0  # for at least this many seconds, the controller remembers an ended job

@@ -15,8 +15,6 @@ from logisched.slurm.options import dependency_text, from_now, to_arguments
 from logisched.slurm.shell import MOVED_ON, Shell, checked, output
 from logisched.slurm.watching import SACCT, SQUEUE, parse_sacct, parse_squeue
 
-_GONE = MOVED_ON
-
 
 class CommandBackend:
     """Slurm's own commands, on this machine or behind SSH."""

@@ -34,6 +34,7 @@ def read_facts(shell: Shell) -> ClusterFacts:
         qos=qos,
         max_array_size=_limit("max_array_tasks", settings.get("SchedulerParameters", ""))
         or int(settings.get("MaxArraySize", 1001)),
+        preempts=settings.get("PreemptMode") != "OFF",
         min_job_age=int(settings.get("MinJobAge", "0").split()[0]),
     )
 

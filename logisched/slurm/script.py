@@ -17,7 +17,7 @@ _GUARD = f"""\
 LOGISCHED_JOB_TASK=${{SLURM_ARRAY_TASK_ID:-0}}
 claim() {{
     ln -sn -- "$2" "$LOGISCHED_JOB_FOLDER/$1" 2>/dev/null ||
-        [ "$(readlink -- "$LOGISCHED_JOB_FOLDER/$1")" = "$2" ]
+        [[ $(readlink -- "$LOGISCHED_JOB_FOLDER/$1")@ == "$2"@* ]]  # an id may end in @cluster
 }}
 leave() {{
     claim "{layout.STOPPED}.$LOGISCHED_JOB_TASK.$LOGISCHED_JOB_ATTEMPT" "$1"
@@ -65,7 +65,7 @@ wait_all() {{ for _ in $(seq "$SLURM_NTASKS"); do wait -n || return; done; }}
 wait_all"""
 
 _RENDEZVOUS = """\
-export MASTER_ADDR=${MASTER_ADDR:-$HOSTNAME}
+export MASTER_ADDR=${MASTER_ADDR:-$(uname -n)}
 export MASTER_PORT=${MASTER_PORT:-$((20000 + (SLURM_JOB_ID * 7 + SLURM_RESTART_COUNT) % 10000))}"""
 _RANKS = 'RANK=$SLURM_PROCID WORLD_SIZE=$SLURM_NTASKS LOCAL_RANK=$SLURM_LOCALID exec -- "$@"'
 
@@ -78,10 +78,10 @@ if ((LOGISCHED_JOB_CODE == {layout.RESUME_LATER})) &&
     {{requeue}}
     exit {layout.RESUME_LATER}
 fi"""
-# A job that is no longer running was cancelled, or is requeued already.
+# A job that is no longer running was cancelled, and one with a PreemptTime is Slurm's to requeue.
 _REQUEUE = """\
 LOGISCHED_JOB_ID=${SLURM_ARRAY_JOB_ID:-$SLURM_JOB_ID}${SLURM_ARRAY_TASK_ID:+_$SLURM_ARRAY_TASK_ID}
-    squeue -h -j "$LOGISCHED_JOB_ID" -o %T | grep -q RUNNING &&
+    squeue -h -j "$LOGISCHED_JOB_ID" -O State,PreemptTime | grep -q '^RUNNING *N' &&
         scontrol requeue "$LOGISCHED_JOB_ID\""""
 
 

@@ -62,7 +62,8 @@ def test_a_late_job_that_starts_first_becomes_the_job(client, stand_in, runs, tm
     stand_in(
         "sbatch",
         f"((CALL == 1)) && {{ {keep_for_later(tmp_path)}; }}\n"
-        f'bash {tmp_path}/late > {tmp_path}/id; until [ -e {runs} ]; do sleep .1; done; "$REAL" "$@"',
+        f"bash {tmp_path}/late > {tmp_path}/id; until [ -e {runs} ]; do sleep .1; done; "
+        '"$REAL" "$@"',
     )
     job = client.submit(Dispatch(name="race"), append_line, runs)
     settled("race")

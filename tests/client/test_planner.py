@@ -39,7 +39,8 @@ def options(spec, **cluster):
 
 @pytest.mark.parametrize(
     ("gpus", "nodes", "segment"),
-    [(64, "16", "16"), (128, "32", "16"), (72, "18", "18"), (48, "12", "6"), (76, "19", None), (4, "1", None)],
+    [(64, "16", "16"), (128, "32", "16"), (72, "18", "18"), (48, "12", "6"),
+     (76, "19", None), (4, "1", None)],
 )  # fmt: skip
 def test_gpus_become_nodes_and_a_segment(gpus, nodes, segment):
     planned = options(Training(gpus=gpus))

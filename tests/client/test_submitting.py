@@ -83,7 +83,7 @@ def test_a_refusal_in_mid_map_names_its_place_and_keeps_the_other_handles(client
     stand_in(
         "sbatch", '((CALL == 3)) && { echo "error: Invalid account" >&2; exit 1; }; "$REAL" "$@"'
     )
-    with pytest.raises(logisched.MapError, match="Items 16 and later.*Invalid account") as caught:
+    with pytest.raises(logisched.MapError, match=r"Items 16 and later.*Invalid account") as caught:
         client.map(Dispatch(), abs, range(40), pack=2)
     assert [job.result(120) for job in caught.value.jobs] == list(range(16))
 

@@ -14,7 +14,8 @@ from logisched.slurm.ids import JobId
     ("lines", "expected"),
     [
         ("#SBATCH --time 5  # minutes", {"time": "5"}),
-        ("#SBATCH -N2 -c 4 -HO", {"nodes": "2", "cpus-per-task": "4", "hold": None, "overcommit": None}),
+        ("#SBATCH -N2 -c 4 -HO",
+         {"nodes": "2", "cpus-per-task": "4", "hold": None, "overcommit": None}),
         ('#SBATCH --job="a # b" --exclusive', {"job-name": "a # b", "exclusive": None}),
         ("#SBATCH --comment=a\\ b\n\n# words\n#SBATCH --comment=c", {"comment": "c"}),
         ("#SBATCH --container-image img", {"container-image": "img"}),
