@@ -33,7 +33,7 @@ DAY_SECONDS = DAY.steps * STEP_SECONDS
 REQUEST_SECONDS = 0.25  # of a GPU
 REQUESTS_PER_REPLICA = 192  # per minute, which keeps it 80% busy
 ANSWER_WITHIN = 2.0  # seconds; a later answer does not count as served
-WARM_UP_SECONDS = 30  # from writing the forecast to the start of the day
+WARM_UP_SECONDS = 40  # from writing the forecast to the start of the day
 
 # It stands for work that scales with its GPUs.
 BATCH_WORK = (
@@ -90,9 +90,9 @@ def write_config(case: Case, folder: Path) -> Path:
         partition = "{case.name}"
         step = "{STEP_SECONDS}s"
         horizon = "{DAY_SECONDS}s"
-        interval = "1s"
-        budget = "100ms"
-        warm_up = "3s"
+        interval = "2s"
+        budget = "50ms"
+        warm_up = "4s"
         [control.services.eta]
         requests_per_replica = {REQUESTS_PER_REPLICA}
         swap_cap = {CURVE.swap_cap}
@@ -214,7 +214,7 @@ def figures(outcomes: dict[str, Outcome]) -> Iterator[Figure]:
 
 def main() -> int:
     move_to_login_node(config=cluster_config())
-    with tempfile.TemporaryDirectory() as folder:
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
         configs = [write_config(case, Path(folder)) for case in CASES]
         say("Running each job once on four GPUs, so that accounting knows its length")
         with Client(config=configs[0]) as client:

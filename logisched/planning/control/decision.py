@@ -142,8 +142,8 @@ def _replicas(snapshot: Snapshot, allocation: Allocation) -> dict[str, int]:
     short = [s for s in snapshot.services if 0 in allocation.score.shortfall.get(s.name, ())]
     if short:
         dearest = max(short, key=lambda state: state.rules.penalty)
-        reachable = min(dearest.demand[0], dearest.wanted + dearest.may_add)
-        replicas[dearest.name] = max(replicas[dearest.name], reachable)
+        most = min(dearest.wanted + dearest.may_add, snapshot.gpus // dearest.replica_gpus)
+        replicas[dearest.name] = max(replicas[dearest.name], min(dearest.demand[0], most))
     return replicas
 
 

@@ -2,7 +2,7 @@
 
 import logging
 import math
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Callable, Mapping, Sequence
 from datetime import UTC, datetime, tzinfo
 from typing import NamedTuple
@@ -23,10 +23,15 @@ _MOST_CORRECTION = 1.5  # of the forecast beyond that
 _QUIET_LOAD = 0.1  # replicas; keeps a few stray requests at night from counting as a surge
 
 
+class _Counts(NamedTuple):
+    at: float
+    taken: int
+    refused: int
+
+
 class _Look(NamedTuple):
     at: float
-    counts: dict[str, tuple[float, int]]
-    """For each replica, when it last reported and how many requests it had seen."""
+    counts: dict[str, _Counts]
 
 
 class _Excess(NamedTuple):
@@ -98,18 +103,20 @@ class DemandTracker:
 
     def _measure(self, now: float, replicas: Sequence[Replica]) -> float | None:
         """Requests per minute over the last few looks. The first look has nothing to compare."""
-        counts = {replica.job_id: (replica.seen_at, _asked(replica)) for replica in replicas}
+        counts = {replica.job_id: _counts(replica) for replica in replicas}
         oldest = self._looks[0] if self._looks else None
         self._looks.append(_Look(now, counts))
         if oldest is None:
             return None
         per_second = 0.0
         for replica in replicas:
-            is_new = replica.started_at >= oldest.at
-            unseen = (oldest.at, 0) if is_new else counts[replica.job_id]
-            then, before = oldest.counts.get(replica.job_id, unseen)
-            if replica.seen_at > then:
-                per_second += (_asked(replica) - before) / (replica.seen_at - then)
+            latest = counts[replica.job_id]
+            unseen = _Counts(oldest.at, 0, 0) if replica.started_at >= oldest.at else latest
+            before = oldest.counts.get(replica.job_id, unseen)
+            if latest.at > before.at:
+                # A caller tries every replica before it gives up.
+                refused = (latest.refused - before.refused) / len(replicas)
+                per_second += (latest.taken - before.taken + refused) / (latest.at - before.at)
         return 60 * per_second
 
     def _note_excess(self, now: float, rate: float) -> None:
@@ -134,6 +141,8 @@ class DemandTracker:
         return min(self._rules.max_replicas, max(self._rules.min_replicas, needed))
 
 
-def _asked(replica: Replica) -> int:
-    """Requests that were answered or turned away. Those without the secret are not demand."""
-    return sum(replica.requests.values()) - replica.requests.get(Outcome.UNAUTHORIZED, 0)
+def _counts(replica: Replica) -> _Counts:
+    """Requests that never reach the handler for a fault of their own are not demand."""
+    requests = Counter(replica.requests)
+    taken = requests[Outcome.OK] + requests[Outcome.ERROR]
+    return _Counts(replica.seen_at, taken, requests[Outcome.OVERLOADED])

@@ -22,12 +22,15 @@ def tracker(tmp_path):
     return tracker_with(tmp_path / "demand.csv")
 
 
+def replica(job_id, minute, requests):
+    names = {"job_id": job_id, "release": "r", "slot": 0, "url": ""}
+    times = {"started_at": START - 999, "seen_at": START + 60 * minute}
+    return Replica(**names, **times, traffic=Traffic(requests=requests))
+
+
 def look(tracker, minute, requests=0, wanted=1, history=dict):
-    now = START + 60 * minute
-    traffic = Traffic(requests={Outcome.OK: requests, Outcome.UNAUTHORIZED: 10**6 * minute})
-    names = {"job_id": "1", "release": "r", "slot": 0, "url": ""}
-    replica = Replica(**names, started_at=START - 999, seen_at=now, traffic=traffic)
-    return tracker.observe(now, wanted, [replica], 1, history)
+    only = replica("1", minute, {Outcome.OK: requests, Outcome.UNAUTHORIZED: 10**6 * minute})
+    return tracker.observe(START + 60 * minute, wanted, [only], 1, history)
 
 
 def test_demand_within_the_tolerance_follows_the_forecast(tracker):
@@ -68,3 +71,11 @@ def test_a_forecast_that_breaks_later_is_kept(tracker, tmp_path, caplog):
     (tmp_path / "demand.csv").write_text("half a")
     assert look(tracker, 0).demand == [1, 1, 4, 1]
     assert "Keeping the last forecast" in caplog.text
+
+
+def test_a_request_that_every_replica_refuses_counts_once(tracker):
+    for minute in (0, 1):
+        requests = {Outcome.OK: 100 * minute, Outcome.OVERLOADED: 50 * minute}
+        replicas = [replica(job_id, minute, requests) for job_id in "12"]
+        state = tracker.observe(START + 60 * minute, 2, replicas, 1, dict)
+    assert state.load == pytest.approx(2.5)

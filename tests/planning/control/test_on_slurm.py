@@ -130,7 +130,7 @@ def test_a_service_grows_within_its_cap_into_free_gpus_only(client, tmp_path):
             assert {each.qos for each in client.backend.queue() if each.start} == {
                 *("eta", "standby", "training")
             }
-        with Controller(client, settings(tmp_path, {0: 1, 2: 8})) as controller:
+        with Controller(client, settings(tmp_path, {0: 1, 3: 8})) as controller:
             client.submit(batch(time="4h"), SLEEP)  # it would run into the peak
             assert controller.step().actions == ["scale eta from 3 to 1"]
 
