@@ -32,6 +32,8 @@ def settings(layout: Layout) -> dict[str, str]:
     wanted = {
         "AccountingStorageEnforce": "associations,limits,qos",
         "AccountingStorageTRES": "gres/gpu" if _has_gpus(layout) else "",
+        # The comment carries a job's class, and when it was first requested.
+        "AccountingStoreFlags": "job_comment",
         "SelectType": "select/cons_tres",
         "TopologyPlugin": "topology/block" if layout.racks else "",
         "PriorityType": "priority/multifactor",

@@ -17,7 +17,7 @@ OWN_ACCOUNT = """
 classes.dispatch.account = "dispatch"
 policy.teams.dispatch = {}
 """
-FAR_AHEAD = date.today() + timedelta(days=200)
+LATER = date.today() + timedelta(days=200)
 
 
 def render(toml):
@@ -74,8 +74,8 @@ def render(toml):
         ),
         (
             OWN_ACCOUNT + 'policy.windows.daily = { classes = ["dispatch"], nodes = 2 }\n'
-            f'policy.windows.peak = {{ classes = ["dispatch"], nodes = 2, first_day = {FAR_AHEAD} }}',
-            f"peak-{FAR_AHEAD:%Y%m%d}-0000 needs 2 .* only 1 are left beside daily",
+            f'policy.windows.peak = {{ classes = ["dispatch"], nodes = 2, first_day = {LATER} }}',
+            f"peak-{LATER:%Y%m%d}-0000 needs 2 .* only 1 are left beside daily",
         ),
     ],
 )

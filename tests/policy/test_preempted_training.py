@@ -27,7 +27,7 @@ def train(running):
             return [*spans, [first, step]]
         time.sleep(0.1)
     checkpoint.write_text(json.dumps([*spans, [first, step]]))
-    job.resume_later()
+    return job.resume_later()
 
 
 def test_training_checkpoints_and_resumes_through_seven_preemptions(tmp_path):
