@@ -1,7 +1,7 @@
 """The client: the one object that a pipeline needs."""
 
+import atexit
 import os
-import weakref
 from collections.abc import Callable, Iterable, Iterator
 from datetime import timedelta
 from pathlib import Path
@@ -61,7 +61,6 @@ class Client:
         self.shell = home.access.shell
         self._watcher = Watcher()
         self._movable: list[Submission] = []
-        self._at_exit = weakref.finalize(self, _close, self._clusters, self._watcher, self._movable)
 
     @property
     def folder(self) -> str:
@@ -76,7 +75,11 @@ class Client:
 
     def close(self) -> None:
         """Let go of connections. Jobs go on, and their handles keep working."""
-        _close(self._clusters, self._watcher, self._movable)
+        atexit.unregister(self.close)
+        self._watcher.finish_moves()
+        tender.hand_over(self._clusters, self._movable)
+        self._movable.clear()
+        self._clusters.close()
 
     def job_class(self, name: str, /, **fields: Any) -> JobClass:
         """A class by name, such as one that only the config defines."""
@@ -212,13 +215,8 @@ class Client:
     ) -> Job[Any]:
         handle: Job[Any] = Job(submission, self._watcher, task, item)
         if not item and moves.may_still_move(submission):
+            if not self._movable:
+                atexit.register(self.close)
             self._movable.append(submission)
             handle.add_done_callback(lambda _: None)  # only a watched job is moved
         return handle
-
-
-def _close(clusters: Clusters, watcher: Watcher, movable: list[Submission]) -> None:
-    watcher.finish_moves()
-    tender.hand_over(clusters, movable)
-    movable.clear()
-    clusters.close()

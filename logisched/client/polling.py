@@ -23,15 +23,13 @@ def by_cluster(submissions: Iterable[Submission]) -> dict[Cluster, list[Submissi
     return groups
 
 
-def list_folders(cluster: Cluster, submissions: list[Submission]) -> list[Submission]:
-    """Read the folders, and return the submissions whose folder has changed."""
+def list_folders(cluster: Cluster, submissions: list[Submission]) -> None:
+    """Read the folders, in one round trip."""
     ours = [(each, folder) for each in submissions if (folder := each.folder)]
     listings = cluster.access.files.listings([folder for _, folder in ours])
-    return [
-        each
-        for (each, folder), listing in zip(ours, listings, strict=True)
-        if each.folder == folder and each.take_listing(listing)
-    ]
+    for (each, folder), listing in zip(ours, listings, strict=True):
+        if each.folder == folder:  # it has not moved meanwhile
+            each.take_listing(listing)
 
 
 def ask_slurm(cluster: Cluster, submissions: list[Submission]) -> None:

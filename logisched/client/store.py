@@ -24,7 +24,8 @@ class Store:
     def root(self) -> str:
         """The store's folder, made and checked on first use."""
         root = f"{self._base}/{self._name}"
-        for path in (self._base, root, *(f"{root}/{x}" for x in (_JOBS, _IDS, _KEYS, _BLOBS))):
+        self.files.make_folder(self._base)
+        for path in (root, *(f"{root}/{x}" for x in (_JOBS, _IDS, _KEYS, _BLOBS))):
             self.files.make_folder(path)
             self.files.check_private(path)
         return root

@@ -35,6 +35,7 @@ class Submission:
         self.last_alive = record.requested if record else 0.0
         self.missing_since: float | None = None  # from the controller
         self.accounted = False  # accounting answered when it was last asked
+        self.changed = False  # since the watcher last judged it
         self.has_hint = False  # its folder suggests that Slurm has news
         self._rows_since = 0.0
 
@@ -59,21 +60,28 @@ class Submission:
         rows = [row for rows in self.rows.values() for row in rows]
         return bool(rows) and all(row.state.final and row.state not in _MAY_REQUEUE for row in rows)
 
+    @property
+    def reports_itself(self) -> bool:
+        """Whether its folder is likely to show its end, so that Slurm need not be asked soon."""
+        if not (self.record and self.cluster.access.shares_files) or self.has_hint:
+            return False
+        return bool(self.polled) or time.time() - self.record.requested < FILE_LAG
+
     def look(self) -> None:
         """List the folder now."""
         self.take_listing(self.cluster.files.listings([self.folder])[0] if self.folder else {})
 
-    def take_listing(self, listing: Listing) -> bool:
-        """Follow any replacement that the folder shows, and say whether it has changed."""
+    def take_listing(self, listing: Listing) -> None:
+        """Follow any replacement that the folder shows."""
         generation = 0
         while listing.get(f"{layout.FATE}.{generation}") == layout.REPLACED:
             generation += 1
         holder = listing.get(f"{layout.JOB}.{generation}", self.slurm_id)
         if generation < self.generation or (self.listing and not listing):
-            return False  # another thread has seen a later listing
+            return  # another thread has seen a later listing
         if holder.startswith(MOVED):
             self._follow(*holder.removeprefix(MOVED).split(":"))
-            return True
+            return
         if holder.partition("@")[0] != self.slurm_id.partition("@")[0]:
             self.rebind(holder)
         if generation != self.generation and self.record:
@@ -82,7 +90,7 @@ class Submission:
         news = listing.keys() - self.listing.keys()
         self.listing, self.listed = listing, time.monotonic()
         self.has_hint |= any(self._needs_slurms_word(name) for name in news)
-        return bool(news)
+        self.changed |= bool(news)
 
     def _needs_slurms_word(self, name: str) -> bool:
         """Whether this new entry means that something has ended, and the folder cannot say how."""
@@ -134,7 +142,7 @@ class Submission:
         merged |= latest
         if _states(merged) != _states(self.rows):
             self._rows_since = time.time()
-        self.rows = merged
+        self.rows, self.changed = merged, True
 
     def status(self, task: int | None = None, item: int | None = None) -> Status:
         """How the whole, one array task or one item of a map stands."""

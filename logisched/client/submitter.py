@@ -12,7 +12,14 @@ from logisched.client.requests import complete, describe, log_pattern, make_log_
 from logisched.client.submission import Submission
 from logisched.client.work import Work, prepare
 from logisched.model.classes import JobClass
-from logisched.model.errors import KeyConflict, MayHaveArrived, NeverSent, SlurmError, Unavailable
+from logisched.model.errors import (
+    KeyConflict,
+    MayHaveArrived,
+    NeverSent,
+    Refused,
+    SlurmError,
+    Unavailable,
+)
 from logisched.model.request import Request
 from logisched.model.states import State
 from logisched.runtime import layout
@@ -42,7 +49,11 @@ def submit(cluster: Cluster, spec: JobClass, work: Work) -> Submission:
         spec = dependencies.relocated(spec, cluster)
     record, request = stage(cluster, spec, work)
     if spec.key is None:
-        return _send_first(cluster, record, request, parents)
+        try:
+            return _send_first(cluster, record, request, parents)
+        except Refused:
+            cluster.files.remove(cluster.store.folder(record.token))
+            raise
 
     for attempt in itertools.count():
         holder = _claim_key(home, cluster, record, attempt)

@@ -54,13 +54,8 @@ class Watcher:
         with self._lock:
             self._waiters.setdefault(submission, []).append(waiter)
             self._active = time.monotonic()
-            # A new job reports through its folder; Slurm is asked only in case it cannot.
-            new = (
-                submission.record
-                and not submission.listing
-                and submission.cluster.access.shares_files
-            )
-            self._poll_within(SUSTAINED_POLL if new else SOON)
+            submission.changed = True
+            self._poll_within(SUSTAINED_POLL if submission.reports_itself else SOON)
             for loop, wake in self._loops.items():
                 wake.set()
                 if loop not in self._running:
@@ -118,10 +113,10 @@ class Watcher:
     def _look(self, submissions: list[Submission]) -> float:
         for cluster, group in by_cluster(submissions).items():
             try:
-                changed = list_folders(cluster, group)
+                list_folders(cluster, group)
             except LogischedError as error:
                 self._report(f"Job folders on {cluster.name} cannot be read just now", error)
-                continue
+            changed = [each for each in group if each.changed]
             if changed:
                 self._active = time.monotonic()
             for submission in self._settle(changed):
@@ -171,7 +166,7 @@ class Watcher:
         unsettled, ended = [], []
         with self._lock:
             for submission in submissions:
-                waiting = []
+                submission.changed, waiting = False, []
                 for task, item, future in self._waiters.pop(submission, ()):
                     if (status := submission.status(task, item)).state.final:
                         ended.append((future, status))

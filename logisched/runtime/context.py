@@ -63,7 +63,11 @@ class RunningJob:
             self._listening = True
             if self.job_id and signal.getsignal(signal.SIGTERM) == signal.SIG_DFL:
                 signal.signal(signal.SIGTERM, self._take_notice)
-        return self.told_to_stop or time.time() >= self._stop_at
+        return self.told_to_stop or self.short_of_time()
+
+    def short_of_time(self) -> bool:
+        """Whether the time limit is no more than `save_time` away."""
+        return time.time() >= self._stop_at
 
     def resume_later(self) -> NoReturn:
         """End this attempt unfinished. A class with `requeue` runs the function again."""

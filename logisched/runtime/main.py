@@ -27,7 +27,7 @@ def main() -> None:
     for stream in (sys.stdout, sys.stderr):  # so that logs can be followed, and survive a kill
         stream.reconfigure(line_buffering=True)  # type: ignore[union-attr]
     header, function, calls = _load(folder, task)
-    failed = False
+    failed = worked = False
     for item, (args, kwargs) in enumerate(calls, task * header["pack"]):
         result, error = (folder / f"{name}.{item}" for name in (layout.RESULT, layout.ERROR))
         if header["map"]:
@@ -39,6 +39,9 @@ def main() -> None:
             error.unlink(missing_ok=True)  # Slurm saw fit to try again
         if job.world_size == 1 and result.exists():
             continue
+        if worked and header["resumable"] and job.world_size == 1 and job.short_of_time():
+            sys.exit(_ask_to_resume(folder, task, resumable=True))
+        worked = True
         try:
             value = _call(function, args, kwargs)
             if job.rank == 0:

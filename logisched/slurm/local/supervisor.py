@@ -144,6 +144,7 @@ def main(path: str) -> None:
     with ThreadPoolExecutor(os.cpu_count()) as pool:
         for number in range(job.settings()["tasks"] or 1):
             pool.submit(Task(job, number).supervise)
+    (job.path / "script").unlink()  # it may hold secrets, and `clean` does not reach here
 
 
 if __name__ == "__main__":
