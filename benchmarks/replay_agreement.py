@@ -16,18 +16,18 @@ from logisched_cli.output import progress
 # Slurm notices the end of a grace time on a 30 s tick, whose phase no simulation can know.
 CONFIG = '[policy.tiers.training]\ngrace = "0"\n'
 MIX = (
-    Stream("training", 30, 20, gpus={4: 2, 8: 3, 16: 1}, spread=0.2),
+    Stream("training", 30, 35, gpus={4: 2, 8: 3, 16: 1}, spread=0.2),
     Stream("vision", 6, 6, gpus={4: 1}, spread=0.2),
-    Stream("analytics", 16, 20, cpus={8: 1}, spread=0.2),
+    Stream("analytics", 16, 35, cpus={8: 1}, spread=0.2),
     Stream("dispatch", 5, 6, cpus={4: 1, 8: 1}, spread=0.2),
 )
-JOBS, SECONDS = 80, 60
+JOBS, SECONDS = 56, 60
 
 
 def main(seed: int = 0) -> int:
     move_to_login_node(config=CONFIG)
     load = generate(MIX, JOBS, SECONDS, seed)
-    with Client() as client, progress(f"Replaying {JOBS} jobs, for about four minutes"):
+    with Client() as client, progress(f"Replaying {JOBS} jobs, for about five minutes"):
         began = time.time()
         for job in replay(client, load):
             job.result(timeout=900)
@@ -47,7 +47,7 @@ def main(seed: int = 0) -> int:
         Figure("preemptions simulated", outcome.summary().preemptions),
         Figure(
             "training P50 on Slurm",
-            real.classes["training"].queue_wait_seconds.p50,
+            real.classes["training"].queue_wait_seconds.p50 or 0,
             "s",
             at_least=30,
         ),

@@ -47,7 +47,7 @@ def run_variants(mix: str, seed: int) -> dict[str, Run]:
         outcome = simulate(replace(scenario, split_slowdown=slowdown), load, policy, SECONDS)
         broken = sum(
             attempt.job.nodes % 16 == 0 and any(len(nodes) != 16 for _, nodes in attempt.by_rack)
-            for attempt in outcome.histories[0].attempts
+            for attempt in outcome.gpu.attempts
         )
         runs[name] = Run(outcome.summary(), broken)
     return runs

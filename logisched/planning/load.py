@@ -10,6 +10,7 @@ from itertools import accumulate
 
 HOUR = 3600
 DAY = 24 * HOUR
+TRAINING_CHECKPOINT = HOUR / 4
 
 _PEAK_RATE = 4  # arrivals in a stream's peak hours, relative to its other hours
 
@@ -70,7 +71,7 @@ def generate_for_cluster(
 ) -> list[LoadJob]:
     """Like `generate`, with arrivals that ask for this share of the cluster's time.
 
-    A load of more than the cluster can serve opens full and with a queue, as if it had always been so.
+    A load of more than the cluster can serve opens full and with a queue.
     """
     rng = random.Random(seed)
     drawn = _draw(mix, jobs, seconds, rng)
@@ -158,7 +159,7 @@ def _work(jobs: list[LoadJob]) -> float:
 
 
 def _stretch(jobs: list[LoadJob], work: float) -> None:
-    factor = work / (_work(jobs) or work)
+    factor = work / (_work(jobs) or work or 1)
     for job in jobs:
         job.duration *= factor
         job.time_limit = job.time_limit and job.time_limit * factor

@@ -1,6 +1,6 @@
 """The built-in job mixes. Sizes assume nodes of four GPUs."""
 
-from logisched.planning.load import HOUR, Stream
+from logisched.planning.load import HOUR, TRAINING_CHECKPOINT, Stream
 
 _WAVES = (5, 6, 7, 16, 17)  # vans leave in the morning, and pickups are planned in the afternoon
 _SORTS = (3, 4, 5, 6, 17, 18)  # parcels pass the cameras ahead of each wave
@@ -18,7 +18,7 @@ def _training(share: float, median: float, gpus: dict[int, float], spread: float
         peak_hours=_OFFICE_HOURS,
         batch=True,
         teams=_RESEARCH,
-        checkpoint=HOUR / 4,
+        checkpoint=TRAINING_CHECKPOINT,
     )
 
 

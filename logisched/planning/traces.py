@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from logisched.model.errors import InputError, extra
 from logisched.model.site import Site
-from logisched.planning.load import LoadJob
+from logisched.planning.load import TRAINING_CHECKPOINT, LoadJob
 from logisched.tables import column_key, find_header, read_blocks, read_bytes, read_table
 
 MAX_BYTES = 256 * 2**20
@@ -36,10 +36,13 @@ def read_trace(path: Path, site: Site, columns: Sequence[str] | None = None) -> 
         jobs = _read_dump(path, site, columns)
     load = [job for job in jobs if job]
     if not load:
-        raise InputError(f"{path} has no job that ran to its end")
+        raise InputError(
+            f"{path} has no job that ran, with the times of its submission, start and end"
+        )
     first = min(job.submit for job in load)
     for job in load:
         job.submit -= first
+        job.checkpoint = TRAINING_CHECKPOINT if job.job_class == "training" else None
     return Trace(load, len(jobs) - len(load))
 
 
@@ -48,14 +51,17 @@ def _batch_class(gpus: int) -> str:
 
 
 def _read_table(path: Path) -> list[LoadJob | None]:
-    table = read_table(path, _TABLE_COLUMNS, ["user"], max_bytes=MAX_BYTES)
+    table = read_table(path, _TABLE_COLUMNS, ["user", "job_id"], max_bytes=MAX_BYTES)
+    ids = enumerate(table.texts("job_id"))
+    totals = {row for row, name in ids if column_key(name) in ("total", "sum", "grandtotal")}
     submits, durations = table.numbers("submit_time"), table.numbers("duration")
     rows = zip(submits, durations, table.integers("num_gpu"), table.texts("user"), strict=True)
     jobs: list[LoadJob | None] = []
     for row, (submit, duration, gpus, user) in enumerate(rows):
         if duration < 0 or gpus < 0:
             raise table.error(row, "duration and num_gpu cannot be negative.")
-        jobs.append(LoadJob(submit, _batch_class(gpus), duration, gpus, team=user.lower()))
+        if row not in totals:
+            jobs.append(LoadJob(submit, _batch_class(gpus), duration, gpus, team=user.lower()))
     return jobs
 
 

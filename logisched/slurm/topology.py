@@ -54,6 +54,8 @@ def _parse_settings(text: str) -> _Layout:
     for line in lines.replace("\\\n", "").splitlines():
         settings = {key.lower(): value.strip('"') for key, value in _SETTING.findall(line)}
         if "blockname" in settings:
+            if _SETTING.sub("", line).strip() or len(settings["blockname"].split()) != 1:
+                raise InputError(f"{line.strip()[:80]!r} is not like BlockName=r1 Nodes=n[1-18]")
             layout.blocks.append((settings["blockname"], settings.get("nodes", "")))
             layout.block_size = settings.get("blocksize", layout.block_size)
         elif "blocksizes" in settings:

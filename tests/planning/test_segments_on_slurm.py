@@ -1,5 +1,6 @@
 import json
 import subprocess
+from uuid import uuid4
 
 import pytest
 
@@ -77,8 +78,8 @@ def test_racks_shows_busy_free_and_dead_nodes_and_what_fits():
 @pytest.mark.usefixtures("fragmented")
 def test_a_stuck_job_is_replaced_and_runs_once_with_its_key_and_dependant(client, tmp_path):
     runs = tmp_path / "runs"
-    spec = Training(gpus=16, resegment=True, burst_after="1h", key=f"stuck-{tmp_path.name}")
-    command = ["sh", "-c", f"echo parent >> {runs}"]
+    spec = Training(gpus=16, resegment=True, burst_after="1h", key=uuid4().hex)
+    command = ["sh", "-c", f'[ "$SLURM_PROCID" != 0 ] || echo parent >> {runs}']
     stuck = client.submit(spec, command)
     child = client.submit(Training(after=[stuck]), ["sh", "-c", f"echo child >> {runs}"])
     strict = client.submit(spec.but(key=None, min_segment=4, after=[child]), ["true"])

@@ -67,6 +67,7 @@ def test_real_files(shared_data, name, racks, nodes, block_size):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
+        ("BlockName=rack 1 Nodes=n1", "is not like"),
         ("hello", "names no block"),
         ("BlockName=a Nodes=n1\nBlockName=a Nodes=n2", "defined twice"),
         ("BlockName=a Nodes=n1\nBlockName=b Nodes=n[1-2]", "n1 is in two blocks"),

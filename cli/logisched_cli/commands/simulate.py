@@ -168,6 +168,7 @@ def _show(summaries: dict[str, "Summary"], racks: int, slowdown: float) -> None:
         ["Occupancy of working GPUs", *(f"{run.occupancy:.1%}" for run in runs)],
         ["Occupancy of working nodes", *(f"{run.node_occupancy:.1%}" for run in runs)],
         ["Useful throughput", *(f"{run.useful_throughput:.1%}" for run in runs)],
+        ["Occupancy of CPU nodes", *(f"{run.cpu_occupancy:.1%}" for run in runs)],
         ["Multi-node starts split", *(f"{run.split_share:.1%}" for run in runs)],
         ["Jobs", *(f"{run.jobs:,}" for run in runs)],
         ["Jobs that cannot run", *(f"{run.refused:,}" for run in runs)],

@@ -52,13 +52,7 @@ class Engine:
         general = self._new_pool([n for n in range(len(self._rack_of)) if n not in self._pool_of])
         self._pools = [general, *(kept.pool for kept in reserved)]
         self._scheduler = Scheduler(
-            general,
-            reserved,
-            machines.quotas,
-            policy,
-            scenario.stuck_after,
-            self._start,
-            self._evict,
+            general, reserved, machines.quotas, policy, self._start, self._evict
         )
 
     def run(self, load: Sequence[tuple[int, LoadJob]]) -> History:
@@ -104,9 +98,8 @@ class Engine:
 
     def _count_idle_until(self, moment: float) -> None:
         if (elapsed := min(moment, self._seconds) - self._now) > 0:
-            self._history.idle_node_seconds += elapsed * sum(
-                pool.free.total for pool in self._pools
-            )
+            for pool in self._pools:
+                self._history.idle_node_seconds += elapsed * pool.free.total
 
     def _schedule(self) -> None:
         self._scheduler.schedule(self._now)
@@ -138,29 +131,28 @@ class Engine:
         if not self._scheduler.submit(job):
             self._history.refused += 1
         elif job.segment and job.nodes > 1 and self._scheduler.policy == "adaptive":
-            self._wake_at(self._now + self._scenario.stuck_after)
+            self._wake_at(self._now + job.rules.stuck_after)
 
     def _start(self, job: SimJob, pool: Pool, nodes: list[int], start: float) -> None:
         by_rack = [(rack, list(part)) for rack, part in groupby(nodes, self._rack_of.__getitem__)]
         split = len(by_rack) > job.racks
         speed = self._speed(split)
-        end, deadline = start + job.remaining / speed, start + job.limit / speed
         attempt = Attempt(
             job,
             nodes,
             by_rack,
-            job.submit,
-            job.eligible,
-            start,
-            end,
-            deadline,
-            split,
-            job.remaining,
+            submit=job.submit,
+            eligible=job.eligible,
+            start=start,
+            end=start + job.remaining / speed,
+            deadline=start + job.limit / speed,
+            split=split,
+            kept=job.remaining,
         )
         pool.occupy(attempt)
         self._scheduler.held_by_team[job.spec.team] += job.nodes * job.slots
         self._history.attempts.append(attempt)
-        self._at(end, self._finish, attempt)
+        self._at(attempt.end, self._finish, attempt)
 
     def _speed(self, split: bool) -> float:
         return 1 - self._scenario.split_slowdown if split else 1

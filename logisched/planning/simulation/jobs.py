@@ -12,10 +12,13 @@ class ClassRules:
 
     qos: str
     priority: int
-    preempts: tuple[str, ...] = ()
-    grace: float = 0
-    requeue: bool = True
-    min_segment: int = 1
+    preempts: tuple[str, ...]
+    """QoS names, those that go first in front."""
+    grace: float
+    requeue: bool
+    min_segment: int
+    stuck_after: float
+    """How long a job waits before a smaller segment is tried."""
 
 
 @dataclass(slots=True, eq=False)

@@ -42,6 +42,8 @@ class Summary:
     """Occupancy with a partly used node counted as full."""
     useful_throughput: float
     """Occupancy less what was lost to split jobs, and to work that had to be done again."""
+    cpu_occupancy: float
+    """Of the CPU nodes."""
     dead_share: float
     split_share: float
     """Of the multi-node GPU jobs' starts, those that were slowed."""
@@ -60,36 +62,31 @@ class Outcome:
     scenario: Scenario
     seconds: float
     jobs: int
-    histories: list[History]
-    """That of the GPU nodes is first."""
+    gpu: History
+    cpu: History
 
     def summary(self) -> Summary:
         """The figures by which policies are compared."""
-        # A load with no GPU jobs is judged on its CPU nodes.
-        main = next((one for one in self.histories if one.attempts), self.histories[0])
-        node_seconds = len(main.machines.names) * self.seconds or math.inf
-        offered = (node_seconds - main.dead_node_seconds) * main.machines.slots or math.inf
-        busy = useful = 0.0
+        attempts = self.gpu.attempts + self.cpu.attempts
         by_size: dict[str, list[float]] = {size: [] for size in SIZES}
-        for attempt in main.attempts:
-            by_size[_size(attempt.job, main.machines.slots)].append(attempt.wait)
-            if (inside := min(attempt.end, self.seconds) - attempt.start) > 0:
-                held = attempt.job.nodes * attempt.job.slots * inside
-                busy += held
-                useful += held * attempt.kept / (attempt.end - attempt.start)
-        attempts = [attempt for history in self.histories for attempt in history.attempts]
+        for attempt in self.gpu.attempts:
+            by_size[_size(attempt.job, self.gpu.machines.slots)].append(attempt.wait)
         by_class = defaultdict(list)
         for attempt in attempts:
             by_class[attempt.job.spec.job_class].append(attempt.wait)
-        slowed = [attempt.split for attempt in main.attempts if attempt.job.nodes > 1]
+        split = [attempt.split for attempt in self.gpu.attempts if attempt.job.nodes > 1]
+        occupancy, useful = self._shares(self.gpu)
+        node_seconds = len(self.gpu.machines.names) * self.seconds
+        working = node_seconds - self.gpu.dead_node_seconds
         return Summary(
             jobs=self.jobs,
-            refused=sum(history.refused for history in self.histories),
-            occupancy=min(1, busy / offered),  # a grace time can outlast its node
-            node_occupancy=1 - main.idle_node_seconds * main.machines.slots / offered,
-            useful_throughput=min(1, useful / offered),
-            dead_share=main.dead_node_seconds / node_seconds,
-            split_share=sum(slowed) / max(1, len(slowed)),
+            refused=self.gpu.refused + self.cpu.refused,
+            occupancy=occupancy,
+            node_occupancy=_share(working - self.gpu.idle_node_seconds, working),
+            useful_throughput=useful,
+            cpu_occupancy=self._shares(self.cpu)[0],
+            dead_share=_share(self.gpu.dead_node_seconds, node_seconds),
+            split_share=_share(sum(split), len(split)),
             preemptions=sum(attempt.state is State.PREEMPTED for attempt in attempts),
             node_failures=sum(attempt.state is State.NODE_FAIL for attempt in attempts),
             waits_by_size={size: _waits(waits) for size, waits in by_size.items() if waits},
@@ -99,7 +96,7 @@ class Outcome:
     def records(self) -> Iterator[JobRecord]:
         """One record for each attempt, as `sacct --duplicates` would give them."""
         restarts: dict[int, int] = defaultdict(int)
-        for history in self.histories:
+        for history in (self.gpu, self.cpu):
             for attempt in history.attempts:
                 yield self._record(attempt, history, restarts[attempt.job.id])
                 restarts[attempt.job.id] += 1
@@ -110,7 +107,9 @@ class Outcome:
 
         start = self.scenario.start.timestamp()
         sizes = {
-            one.machines.resource: one.machines for one in self.histories if one.machines.names
+            one.machines.resource: one.machines
+            for one in (self.gpu, self.cpu)
+            if one.machines.names
         }
         return analyze(
             self.records(),
@@ -120,6 +119,18 @@ class Outcome:
             capacity={name: len(own.names) * own.slots for name, own in sizes.items()},
             notes=["These jobs are simulated."],
         )
+
+    def _shares(self, history: History) -> tuple[float, float]:
+        """The shares of the working nodes' time that were held, and that did lasting work."""
+        held = useful = 0.0
+        for attempt in history.attempts:
+            if (inside := min(attempt.end, self.seconds) - attempt.start) > 0:
+                slot_seconds = attempt.job.nodes * attempt.job.slots * inside
+                held += slot_seconds
+                useful += slot_seconds * attempt.kept / (attempt.end - attempt.start)
+        node_seconds = len(history.machines.names) * self.seconds - history.dead_node_seconds
+        offered = node_seconds * history.machines.slots
+        return _share(held, offered), _share(useful, offered)
 
     def _record(self, attempt: Attempt, history: History, restarts: int) -> JobRecord:
         job, machines, epoch = attempt.job, history.machines, self.scenario.start.timestamp()
@@ -143,6 +154,11 @@ class Outcome:
             exit_code=0 if attempt.state is State.COMPLETED else None,
             restarts=restarts,
         )
+
+
+def _share(part: float, whole: float) -> float:
+    # It can stray past the ends by a little: a grace time may outlast its node, for one.
+    return min(1.0, max(0.0, part / whole)) if whole > 0 else 0.0
 
 
 def _size(job: SimJob, slots_per_node: int) -> str:

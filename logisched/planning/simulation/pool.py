@@ -4,6 +4,7 @@ import heapq
 from bisect import bisect_left, insort
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain
 
 from logisched.model.blocks import FreeBlocks
 from logisched.planning.simulation.jobs import Attempt, SimJob
@@ -34,7 +35,15 @@ class Pool:
         """Whether the job could start now."""
         if job.nodes > 1:
             return self.free.fits(job.nodes, job.segment)
-        return self.free.total > 0 or any(self._shared[job.slots :])
+        return self.free.total > 0 or self.shares(job)
+
+    def shares(self, job: SimJob) -> bool:
+        """Whether the job fits on a node that is partly used."""
+        return any(self._shared[job.slots :])
+
+    def idle_nodes(self) -> set[int]:
+        """The nodes that nothing uses."""
+        return set(chain.from_iterable(self.idle))
 
     def choose(self, job: SimJob) -> list[int] | None:
         """The nodes on which the job would start now."""

@@ -10,7 +10,7 @@ from logisched.planning.load import DAY, LoadJob, Stream, generate_for_cluster
 from logisched.planning.mixes import MIXES
 from logisched.planning.simulation.engine import Engine
 from logisched.planning.simulation.outcome import Outcome
-from logisched.planning.simulation.scenario import Resource, Scenario
+from logisched.planning.simulation.scenario import Scenario
 from logisched.planning.simulation.scheduler import SegmentPolicy
 from logisched.policy.layout import tier_of
 
@@ -39,13 +39,11 @@ def simulate(
         seconds = max((job.submit for job in load), default=0)
         seconds = seconds or max((job.duration for job in load), default=0)
     _check_size(len(load), seconds)
-    histories = []
-    resource: Resource
-    for resource in get_args(Resource):
-        own = [entry for entry in numbered if bool(entry[1].gpus) == (resource == "gpu")]
-        segments = named if resource == "gpu" else "blind"
-        histories.append(Engine(scenario, resource, segments, seconds).run(own))
-    return Outcome(scenario, seconds, len(load), histories)
+    gpu_jobs = [(number, job) for number, job in numbered if job.gpus]
+    cpu_jobs = [(number, job) for number, job in numbered if not job.gpus]
+    gpu = Engine(scenario, "gpu", named, seconds).run(gpu_jobs)
+    cpu = Engine(scenario, "cpu", "blind", seconds).run(cpu_jobs)
+    return Outcome(scenario, seconds, len(load), gpu, cpu)
 
 
 def mixed_load(
@@ -74,7 +72,7 @@ def mixed_load(
 
 
 def _for_site(stream: Stream, scenario: Scenario) -> Stream:
-    """The stream with the site's teams and class settings, and no job above half the cluster."""
+    """The stream with the site's teams, and no job above half the cluster."""
     job = scenario.site.job_class(stream.job_class)
     teams = scenario.site.policy.teams.items()
     allowed = [name for name, team in teams if not team.tiers or tier_of(job) in team.tiers]

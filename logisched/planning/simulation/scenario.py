@@ -8,9 +8,10 @@ from functools import cached_property
 from typing import Any, Literal, NamedTuple, Self
 from zoneinfo import ZoneInfo
 
+from logisched.model import units
 from logisched.model.cluster import Topology
 from logisched.model.errors import InputError
-from logisched.model.policy import Team
+from logisched.model.policy import Team, Tier
 from logisched.model.site import Site
 from logisched.planning.load import DAY
 from logisched.planning.simulation.jobs import ClassRules
@@ -66,8 +67,6 @@ class Scenario:
     repair_seconds: float = 2 * DAY
     split_slowdown: float = 0.3
     """The share of its speed that a job loses on more racks than the fixed rule would allow."""
-    stuck_after: float = 300
-    """How long a job waits before the adaptive policy tries a smaller segment."""
     seed: int = 0
 
     def __post_init__(self) -> None:
@@ -130,14 +129,16 @@ class Scenario:
     def rules_for(self, job_class: str) -> ClassRules:
         """How the site treats a class."""
         job, tiers = self.site.job_class(job_class), self.site.policy.tiers
-        qos = tier_of(job)
-        if (tier := tiers.get(qos)) is None:
-            return ClassRules(qos, priority=0, requeue=job.requeue, min_segment=job.min_segment)
-        victims = sorted(
-            tiers.keys() & tier.preempts, key=lambda name: (tiers[name].priority, name)
-        )
+        tier = tiers.get(tier_of(job)) or Tier(priority=0)
+        victims = sorted((tiers[qos].priority, qos) for qos in tiers.keys() & tier.preempts)
         return ClassRules(
-            qos, tier.priority, tuple(victims), tier.grace_seconds, job.requeue, job.min_segment
+            qos=tier_of(job),
+            priority=tier.priority,
+            preempts=tuple(qos for _, qos in victims),
+            grace=tier.grace_seconds,
+            requeue=job.requeue,
+            min_segment=job.min_segment,
+            stuck_after=units.seconds(job.burst_after),
         )
 
     def machines(self, resource: Resource, seconds: float) -> Machines:

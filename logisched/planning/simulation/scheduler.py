@@ -20,7 +20,7 @@ from logisched.planning.simulation.scenario import Booked
 
 SegmentPolicy = Literal["blind", "none", "fixed", "adaptive"]
 
-_PLANNED_JOBS = 20  # how many of the first waiting jobs backfill keeps nodes for
+_PLANNED_JOBS = 40  # backfill keeps nodes for so many jobs; a run's time grows with it
 _BACKFILL_DEPTH = 50  # how far down each line it looks for a job that is short enough
 
 
@@ -53,7 +53,6 @@ class Scheduler:
     reservations: Sequence[Reserved]
     quotas: dict[str, int]
     policy: SegmentPolicy
-    stuck_after: float
     start: Callable[[SimJob, Pool, list[int], float], None]
     evict: Callable[[Attempt, State, float], None]
 
@@ -78,8 +77,8 @@ class Scheduler:
             for line in self.queue.lines.copy():
                 while line and self._start_on_reserved(line, reserved, now):
                     pass
-        while line := self._first_in_turn():
-            if not self._start_first(line, self.pool, line[0].rules.preempts, now):
+        while first := self._first_in_turn():
+            if not self._start_first(first, self.pool, first[0].rules.preempts, now):
                 return
         self._unplanned = None
 
@@ -106,11 +105,16 @@ class Scheduler:
     def _plan(self, now: float) -> list[Plan]:
         lines = (line for line in self.queue.lines if self._within_quota(line[0]))
         outlook = Outlook(self.pool, self.pool.by_deadline())
+        idle = self.pool.idle_nodes()
+        may_share = any(self.pool.shares(line[0]) for line in self.queue.lines)
         plans = []
         for job in islice(heapq.merge(*lines, key=lambda job: job.rank), _PLANNED_JOBS):
             if not (nodes := outlook.place(job, idle_first=False)):
                 break
             plans.append(Plan(job, outlook.left[-1].deadline if outlook.left else now, nodes))
+            idle.difference_update(nodes)
+            if not idle and not may_share:  # later plans could change nothing that happens now
+                break
         return plans
 
     def _choose_segment(self, job: SimJob) -> int | None:
@@ -200,7 +204,7 @@ class Scheduler:
     def _shrink_stuck_segments(self, now: float) -> None:
         free, working = self.pool.free, self.pool.working
         for line in self.queue.lines.copy():
-            while line and (job := line[0]).segment and now - job.eligible >= self.stuck_after:
+            while line and (job := line[0]).segment and now - job.eligible >= job.rules.stuck_after:
                 choice = smaller_segment(
                     job.nodes, job.segment, free, working, job.rules.min_segment
                 )

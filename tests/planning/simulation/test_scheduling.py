@@ -127,7 +127,7 @@ def test_a_split_job_runs_slower():
 
 def test_a_stuck_job_gets_a_smaller_segment():
     load = [job(0, 3, HOUR), job(0, 3, HOUR), job(0, 1, 50), job(0, 1, 50), job(1, 2, 70)]
-    assert first_starts(load, policy="adaptive")[-1] == pytest.approx(301, abs=4)
+    assert first_starts(load, policy="adaptive")[-1] == pytest.approx(61, abs=4)
 
 
 def test_the_stated_share_of_nodes_is_dead_and_their_jobs_run_again():
