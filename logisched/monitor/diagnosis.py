@@ -39,6 +39,8 @@ class Evidence:
     capacity: Mapping[str, float]
     nodes: Sequence[Node]
     fragmentation: Fragmentation | None
+    priorities: Mapping[str, int]
+    """Of each class's tier."""
 
 
 def diagnose(job_class: str, figures: Figures, patience: float, seen: Evidence) -> Finding | None:
@@ -91,10 +93,12 @@ def _explain(job_class: str, waiters: pl.DataFrame, seen: Evidence) -> tuple[Cau
 
     if busy[resource] >= HIGH_UTILIZATION:
         holder, share = _main_holder(seen, resource, waiters)
-        remedy = "its priority or preemption rights" if holder != job_class else "limits and shares"
+        remedy = f"review the limits and shares of {holder}"
+        if seen.priorities.get(holder, 0) < seen.priorities.get(job_class, 0):
+            remedy = "it waits behind less urgent work, so review its preemption rights"
         return "policy", (
             f"{meanwhile}, {share:.0%} of that held by {holder}. "
-            f"Long waits at high utilization point to policy: review {remedy}."
+            f"Long waits at high utilization point to policy: {remedy}."
         )
     now = capacities(seen.nodes).get(resource)
     if now and now.unusable >= _MUCH_UNUSABLE * now.installed:
@@ -123,6 +127,7 @@ def _narrowed(seen: Evidence, partition: str) -> Evidence:
         {resource: capacity.installed for resource, capacity in capacities(nodes).items()},
         nodes,
         seen.fragmentation if any(node.gpus for node in nodes) else None,
+        seen.priorities,
     )
 
 

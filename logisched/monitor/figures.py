@@ -107,10 +107,11 @@ def compute_figures(
 
 def wait_histogram(attempts: pl.DataFrame, since: float, until: float) -> list[int]:
     """How many waits fall in each of `WAIT_BUCKETS`, and beyond the last."""
-    waits = attempts.select(queue_wait().filter(pl.col("start").is_between(since, until)))
-    within = [0, *((waits.to_series() <= bound).sum() for bound in WAIT_BUCKETS)]
-    within.append(waits.to_series().count())
-    return [int(upper - lower) for lower, upper in pairwise(within)]
+    started = pl.col("start").is_between(since, until)
+    waits = attempts.select(queue_wait().filter(started)).to_series()
+    within = [0, *(int((waits <= bound).sum()) for bound in WAIT_BUCKETS)]
+    within.append(waits.count())
+    return [upper - lower for lower, upper in pairwise(within)]
 
 
 def _terms(promises: Mapping[str, float], since: float, until: float) -> dict[str, pl.Expr]:

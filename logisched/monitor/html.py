@@ -23,7 +23,8 @@ def render_html(report: Report, title: str = "Cluster report") -> str:
         "Distribution of waits": _histogram(report),
         "Outcomes by class": _outcomes(report),
     }
-    return jinja2.Template(template, autoescape=True, undefined=jinja2.StrictUndefined).render(
+    environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined)
+    return environment.from_string(template).render(
         title=title,
         report=report,
         period=summary.period(report),
@@ -52,6 +53,7 @@ def _waits_by_class(report: Report) -> str | None:
         axes.set_xscale("symlog", linthresh=1, linscale=0.4)
         ticks = [0, 1, 10, 60, 600, 3600, 6 * 3600, 86400, 7 * 86400]
         axes.set_xticks(ticks, [_short(tick) for tick in ticks])
+        axes.minorticks_off()
         axes.set(xlim=(0, 2 * max(*tails, 30)), ylim=(len(names) - 0.5, -0.5))
         figure.legend(loc="outside upper right", ncols=2, reverse=True)
         return charts.to_svg(figure)
@@ -93,6 +95,7 @@ def _histogram(report: Report) -> str | None:
         axes.bar([*map(_short, WAIT_BUCKETS), "more"], counts, color=charts.BLUE)
         axes.set(xlabel="Waited at most", ylabel="Attempts")
         axes.grid(axis="x", visible=False)
+        axes.tick_params(axis="x", labelsize=7.5)
         axes.margins(x=0.01)
         return charts.to_svg(figure)
 

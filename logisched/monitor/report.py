@@ -1,6 +1,6 @@
 """The one KPI computation, for live data, saved dumps and simulations."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
@@ -107,12 +107,9 @@ def analyze(
         timeline = Timeline(attempts, max(since, complete_since or since), until)
         utilization = {r: timeline.utilization(r, installed.get(r)) for r in RESOURCES}
         utilization = {r: use for r, use in utilization.items() if use.peak}
-        seen = Evidence(attempts, timeline, installed, nodes, hardware and hardware.fragmentation)
-        for name, figures in classes.items():
-            # Half of a promise spent in the queue leaves little for the work.
-            patience = promised[name] / 2 if name in promised else seconds(site.monitor.long_wait)
-            if finding := diagnose(name, figures, patience, seen):
-                diagnosis.append(finding)
+        blocks = hardware.fragmentation if hardware else None
+        seen = Evidence(attempts, timeline, installed, nodes, blocks, _priorities(site))
+        diagnosis = list(_diagnose_all(classes, seen, site))
     else:
         notes.append(ONLY_OWN_JOBS)
 
@@ -131,7 +128,7 @@ def analyze(
         pending_reasons=dict(reasons.sort("reason").iter_rows()),
         utilization=utilization,
         hardware=hardware,
-        diagnosis=sorted(diagnosis, key=lambda finding: finding.job_class not in promised),
+        diagnosis=diagnosis,
         hints=[hint for name, figures in classes.items() for hint in sizing_hints(name, figures)],
         notes=notes,
         currency=site.costs.currency,
@@ -166,6 +163,25 @@ def analyze_dump(
         complete_since=first_end if first_end and first_end < until else None,
         notes=notes,
     )
+
+
+def _priorities(site: Site) -> dict[str, int]:
+    tiers = site.policy.tiers
+    return {
+        name: tiers[job.qos].priority
+        for name, job in site.job_classes().items()
+        if job.qos in tiers
+    }
+
+
+def _diagnose_all(classes: Mapping[str, Figures], seen: Evidence, site: Site) -> Iterator[Finding]:
+    """A finding for each class that waits too long, the most urgent class first."""
+    promised = promises(site)
+    for name in sorted(classes, key=lambda name: -seen.priorities.get(name, 0)):
+        # Half of a promise spent in the queue leaves little for the work.
+        patience = promised[name] / 2 if name in promised else seconds(site.monitor.long_wait)
+        if finding := diagnose(name, classes[name], patience, seen):
+            yield finding
 
 
 def _window(frame: pl.DataFrame, since: float | None, until: float | None) -> tuple[float, float]:

@@ -111,7 +111,7 @@ def _flat(figures: Figures) -> dict[str, Any]:
     values = asdict(figures)
     values["failures"] = {cause.lower(): 0 for cause in FAILURES} | figures.failures
     values["measured_use_ratio"] = dict.fromkeys(MEASURED) | figures.measured_use_ratio
-    flat = {}
+    flat: dict[str, Any] = {}
     for name, value in values.items():
         is_nested = isinstance(value, dict)
         flat |= (

@@ -68,8 +68,8 @@ class Timeline:
             self._steps["seconds"],
             self.until - self.since,
         )
-        mean = (level * seconds).sum() / span
-        variance = ((level - mean) ** 2 * seconds).sum() / span
+        mean = float((level * seconds).sum()) / span
+        variance = float(((level - mean) ** 2 * seconds).sum()) / span
         edges = pl.Series([self.since + span * point / POINTS for point in range(POINTS + 1)])
         series = self._area_until(resource, edges).diff().drop_nulls() * POINTS / span
         return Utilization(

@@ -46,7 +46,7 @@ def report(
 
     \b
     To save a dump:
-      sacct --allusers --duplicates --parsable2 --starttime now-30days --format ALL > jobs.txt
+      TZ=UTC sacct -aDP --starttime now-30days --format ALL > jobs.txt
     """
     from logisched.config import load_site
     from logisched.monitor import Monitor, analyze_dump, render_html, summary

@@ -148,10 +148,8 @@ def _settle(jobs: pl.DataFrame, keys: Collection[str]) -> pl.DataFrame:
         jobs = jobs.with_columns(end=pl.when(over).then(start + pl.col("elapsed").fill_null(0)))
     given_up = state.is_in(["CANCELLED", "DEADLINE"]) | ("nodelist" in keys)
     never_ran = (state == "PENDING") | (given_up & (start == end) & ~pl.col("had_nodes"))
-    unstated = pl.when(end.is_not_null()).then(pl.lit("LOST"))
-    unstated = (
-        unstated.when(start.is_not_null()).then(pl.lit("RUNNING")).otherwise(pl.lit("PENDING"))
-    )
+    unended = pl.when(start.is_null()).then(pl.lit("PENDING")).otherwise(pl.lit("RUNNING"))
+    unstated = pl.when(end.is_null()).then(unended).otherwise(pl.lit("LOST"))
     arrays = jobs.select(pl.col("id").filter(pl.col("id").str.contains("[", literal=True)).unique())
     tasks = {job_id: min(task_count(job_id), 2**30) for job_id in arrays["id"]}
     return jobs.with_columns(

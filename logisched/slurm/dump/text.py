@@ -15,24 +15,12 @@ from operator import methodcaller
 import polars as pl
 
 from logisched.model.errors import InputError
+from logisched.slurm.dump.shapes import fit
 from logisched.tables import SEPARATORS, Header, column_key, find_header
 
 _CELL = b"\x1f"
 _LONGEST_ROW = 2**20
 _MOST_LINES_IN_A_ROW = 200
-_FREE_TEXT = (
-    *("jobname", "comment", "submitline", "constraints", "workdir", "admincomment"),
-    *("systemcomment", "extra", "reason", "wckey", "stdout", "stderr", "container"),
-)
-_TIME = re.compile(rb"\s*(\d[^|]{4,40}|[A-Za-z]{3,9} \d.{4,30}|Unknown|None|N/A|)\s*")
-_TRES = re.compile(rb"\s*(\w+=.*)?", re.DOTALL)
-# What cells look like, to tell which of several free texts a stray separator belongs to.
-_SHAPES = {
-    **dict.fromkeys(("submit", "eligible", "start", "end"), _TIME),
-    **dict.fromkeys(("jobid", "jobidraw"), re.compile(rb"\s*\d\S*\s*")),
-    **dict.fromkeys(("alloctres", "reqtres"), _TRES),
-    "state": re.compile(rb"\s*[A-Za-z_]+\+?( by \S+)?\s*"),
-}
 
 
 class Cells:
@@ -149,18 +137,8 @@ class Cells:
         self._piece.clear()
 
     def _fit(self, line: bytes, separator: bytes) -> bytes | None:
-        """The line as a plausible row, with any surplus cells put back into one free text."""
-        cells, keys = line.split(separator), self._all_keys
-        surplus = len(cells) - len(keys)
-        options = [] if any(map(bytes.strip, cells[len(keys) :])) else [cells[: len(keys)]]
-        for at in (keys.index(key) for key in _FREE_TEXT if surplus and key in keys):
-            merged = b" ".join(cells[at : at + surplus + 1])
-            options.append([*cells[:at], merged, *cells[at + surplus + 1 :]])
-        for option in options:
-            shaped = ((_SHAPES.get(key), cell) for key, cell in zip(keys, option, strict=True))
-            if all(shape.fullmatch(cell) for shape, cell in shaped if shape):
-                return separator.join(option)
-        return None
+        cells = fit(line.split(separator), self._all_keys)
+        return separator.join(cells) if cells else None
 
 
 def _layout(
