@@ -8,6 +8,7 @@ import polars as pl
 from logisched import spellings
 from logisched.model.errors import InputError
 from logisched.slurm.dump.fields import ONLY_OF_JOBS, TIMES, read_amounts
+from logisched.slurm.dump.text import MISFIT
 from logisched.slurm.values import task_count
 
 _MEASURED = ("peak_memory_mib", "gpu_utilization")
@@ -43,12 +44,7 @@ def to_jobs(
     unreadable += rows.select(bad.sum()).item()
     rows = rows.filter(~bad & ~empty)
     if unreadable > len(rows) or rows.is_empty():
-        raise InputError(
-            f"{unreadable:,} rows do not fit its columns. Check their names, and that no value "
-            "holds the separator: sacct's own `|` is safe, a comma is not"
-            if unreadable
-            else "it holds no jobs"
-        )
+        raise InputError(MISFIT if unreadable else "it holds no jobs")
     if unreadable:
         such_as = f", such as that of job {example[:20]!r}" if example else ""
         notes.append(f"Rows that could not be read, and are left out: {unreadable:,}{such_as}.")

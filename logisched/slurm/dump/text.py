@@ -18,6 +18,10 @@ from logisched.model.errors import InputError
 from logisched.slurm.dump.shapes import fit
 from logisched.tables import SEPARATORS, Header, column_key, find_header
 
+MISFIT = (
+    "its rows do not fit its columns. Check their names, and that no value holds the separator: "
+    "sacct's own `|` is safe, a comma is not"
+)
 _CELL = b"\x1f"
 _LONGEST_ROW = 2**20
 _MOST_LINES_IN_A_ROW = 200
@@ -122,14 +126,20 @@ class Cells:
                 yield from self._join_piece(separator)
 
     def _join_piece(self, separator: bytes) -> Iterator[bytes]:
-        while (joined := b" ".join(self._piece)).count(separator) >= len(self._all_keys) - 1:
+        """The row that the latest line completes, if it does."""
+        for first in range(len(self._piece) - 1):
+            joined = b" ".join(self._piece[first:])
+            if joined.count(separator) < len(self._all_keys) - 1:
+                break
             if row := self._fit(joined, separator):
-                self._piece.clear()
+                del self._piece[first:]
+                self._drop_piece()
                 yield row
-            else:
-                self.unreadable += separator in self._piece.pop(0)
+                return
         if len(self._piece) > _MOST_LINES_IN_A_ROW:
             self._drop_piece()
+            if self.unreadable > 5 * _MOST_LINES_IN_A_ROW:  # no need to try a million more
+                raise InputError(MISFIT)
 
     def _drop_piece(self) -> None:
         # A line with no cells is a remark, or the end of a name in the last column.
