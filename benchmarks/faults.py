@@ -1,4 +1,4 @@
-"""1,000 submissions through lost replies, killed drivers and restarts, with and without the guard."""
+"""1,000 submissions through lost replies, killed drivers and restarts, guarded and not."""
 
 import itertools
 import os

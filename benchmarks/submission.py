@@ -74,7 +74,7 @@ def submission_rates(client: Client) -> list[Figure]:
 
 
 def latencies(client: Client) -> list[Figure]:
-    """Slurm schedules on a one-second tick, so each way starts at the same 20 points of a second."""
+    """Slurm schedules on a one-second tick, so all ways start at the same points of it."""
     peer, folder = submitit_executor(), Path(tempfile.mkdtemp(dir=Path.home()))
 
     def bare() -> None:

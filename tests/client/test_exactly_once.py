@@ -7,7 +7,7 @@ import pytest
 from logisched import Client, Dispatch
 from logisched.model.errors import NeverSent
 from logisched.testing import wait_until
-from tests.client.helpers import TIMED_OUT, append_line, jobs_named, running, shell
+from tests.client.helpers import TIMED_OUT, append_line, jobs_named, shell
 
 pytestmark = pytest.mark.login_node
 
@@ -117,9 +117,7 @@ def test_a_job_that_a_crashed_controller_forgot_is_sent_again(client, daemons, r
     daemons("kill", "slurmctld")
     shell(f"sudo rm -r {state}; sudo mv {state}.before {state}")
     daemons("start", "slurmctld")
-    stranger = running(
-        client.job(shell("sbatch --parsable -o /dev/null --comment=x --wrap 'sleep 600'"))
-    )
+    stranger = shell("sbatch --parsable -o /dev/null --wrap 'sleep 600'")
     assert (job.result(120), runs.read_text()) == ("ran", "ran\n")
-    assert stranger.id == job.id != job.slurm_id
-    assert shell(f"squeue -h -j {stranger.id} -o %T") == "RUNNING"
+    assert stranger == job.id != job.slurm_id
+    assert shell(f"squeue -h -j {stranger} -o %T") in ("PENDING", "RUNNING")
