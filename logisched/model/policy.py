@@ -11,6 +11,7 @@ from logisched.model.calendar import Calendar, TimeZone
 from logisched.model.units import Duration, Span
 
 MAX_PRIORITY = 50_000
+LEAST_KILL_WAIT = 5  # slurmd waits this many seconds, however low KillWait is
 
 
 def _not_a_switch(value: Any) -> Any:
@@ -109,6 +110,16 @@ class Policy(Settings):
     kill_wait: Duration | None = None
     requeue_delay: Duration = timedelta(seconds=10)
 
+    def kills_at_once(self, qos: str | None) -> bool:
+        """Whether this site preempts a tier's jobs with no notice at all.
+
+        A policy that names no nodes says nothing of the cluster, whose QoS may well give notice.
+        """
+        name = (qos or "").lower()
+        has_nodes = self.racks or self.cpu_nodes or any(p.nodes for p in self.partitions.values())
+        is_victim = any(name in tier.preempts for tier in self.tiers.values())
+        return bool(has_nodes and is_victim and name in self.tiers and not self.tiers[name].grace)
+
     @field_validator("tiers", mode="before")
     @classmethod
     def _amend_default_tiers(cls, stated: Any) -> Any:
@@ -138,8 +149,10 @@ class Policy(Settings):
             raise ValueError("book_ahead must be from 2d to 366d")
         if not timedelta(seconds=5) <= self.requeue_delay <= timedelta(hours=1):
             raise ValueError("requeue_delay must be from 5s to 1h")
-        if self.kill_wait is not None and self.kill_wait > timedelta(hours=1):
-            raise ValueError("kill_wait must be at most 1h")
+        if self.kill_wait is not None and not (
+            LEAST_KILL_WAIT <= self.kill_wait.total_seconds() <= 3600
+        ):
+            raise ValueError("kill_wait must be from 5s, the least that Slurm honours, to 1h")
         if any(tier.grace > timedelta(days=1) for tier in self.tiers.values()):
             raise ValueError("a tier's grace must be at most 1d")
         return self

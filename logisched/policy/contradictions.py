@@ -105,8 +105,7 @@ def _promises(layout: Layout) -> Iterator[str]:
                 yield (
                     f"class {label} promises a result within {format_duration(promise)}, but "
                     f"preempting {victim} can take {delay}s ({steps if grace else ''}"
-                    f"a kill_wait of {kill_wait}s): shorten "
-                    + (f"the grace of {victim}" if grace else "kill_wait")
+                    f"a kill_wait of {kill_wait}s): shorten that, or lengthen the service_level"
                 )
 
 

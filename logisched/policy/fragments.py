@@ -29,6 +29,7 @@ def settings(layout: Layout) -> dict[str, str]:
     scheduler = ["batch_sched_delay=0", f"sched_interval={interval}", "default_queue_depth=1000"]
     if policy.backfill:
         scheduler += _backfill_parameters(layout, interval)
+    youngest = policy.preempt_first == "youngest"
     wanted = {
         "AccountingStorageEnforce": "associations,limits,qos",
         "AccountingStorageTRES": "gres/gpu" if _has_gpus(layout) else "",
@@ -42,7 +43,8 @@ def settings(layout: Layout) -> dict[str, str]:
         "PriorityWeightAge": str(_AGE_WEIGHT),
         "PreemptType": "preempt/qos",
         "PreemptMode": "REQUEUE",
-        "PreemptParameters": "youngest_first" if policy.preempt_first == "youngest" else "",
+        # A job with no grace asks for SIGKILL as its signal, and so skips KillWait.
+        "PreemptParameters": "send_user_signal" + (",youngest_first" if youngest else ""),
         "KillWait": str(timing.kill_wait(layout)),
         # A job that saves and exits within its grace time counts toward this limit.
         "MaxBatchRequeue": "10000",

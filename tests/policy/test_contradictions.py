@@ -29,10 +29,10 @@ def render(toml):
     [
         (
             'policy.tiers.analytics.grace = "60s"',
-            "within 90s, but preempting analytics can take 92s",
+            "within 90s, but preempting analytics can take 95s",
         ),
-        ('policy.kill_wait = "2m"', "can take 120s .* shorten kill_wait"),
-        ('classes.vision.service_level = "45s"', "preempting training can take 51s"),
+        ('policy.kill_wait = "2m"', "can take 120s .* kill_wait of 120s"),
+        ('classes.vision.service_level = "45s"', "preempting training can take 55s"),
         (
             'policy.tiers.fill.preempts = ["eta"]',
             "fill preempts eta, so it needs a higher priority",
@@ -86,7 +86,7 @@ def test_a_contradiction_is_refused_with_its_reason(toml, reason):
 
 def test_a_long_grace_is_allowed_on_nodes_that_the_preemptor_never_needs():
     toml = 'policy.tiers.dispatch.preempts = ["training"]\npolicy.tiers.training.grace = "10m"'
-    assert "KillWait=2\n" in render(toml)["logisched.conf"]
+    assert "KillWait=5\n" in render(toml)["logisched.conf"]
 
 
 def test_all_contradictions_are_listed_at_once():
@@ -118,6 +118,7 @@ def test_a_policy_needs_nodes():
         {"time_zone": "Mars/Olympus"},
         {"time_zone": "America"},
         {"windows": {"w": {"classes": ["dispatch"], "nodes": 1}}},
+        {"kill_wait": "2s"},
         {"book_ahead": "10000d"},
     ],
 )

@@ -11,7 +11,8 @@ def render(classes=None, **fields):
 
 
 @pytest.mark.parametrize(
-    ("level", "kill_wait", "interval"), [("20s", 1, 1), ("90s", 2, 4), ("1h", 30, 30)]
+    ("level", "kill_wait", "interval"),
+    [("20s", 5, 1), ("90s", 5, 4), ("5m", 15, 15), ("1h", 30, 30)],
 )
 def test_the_scheduler_fits_the_tightest_service_level(level, kill_wait, interval):
     classes = {"dispatch": {"service_level": level}, "analytics": {"service_level": "8h"}}
@@ -51,3 +52,9 @@ def test_saving_never_replaces_a_file_that_a_person_wrote(tmp_path):
         policy.save(render(racks={"a": "g1"}), tmp_path)
     assert list(tmp_path.iterdir()) == [theirs]
     assert theirs.read_text() == "SwitchName=s0 Nodes=g1\n"
+
+
+def test_only_victims_without_grace_are_killed_at_once_and_only_where_the_policy_has_nodes():
+    managed = Site(policy={"cpu_nodes": "c1"}).policy
+    assert [name for name in managed.tiers if managed.kills_at_once(name)] == ["analytics", "fill"]
+    assert not Site().policy.kills_at_once("analytics")
