@@ -30,7 +30,7 @@ _RIVALS = {
         ("begin", "begin planned", "begin"),
         ("deadline", "if_late", "start_within"),
         ("requeue no-requeue", "requeue", "requeue"),
-        ("signal", "save_time borrow", "warn_seconds borrow"),
+        ("signal", "save_time borrow", "warn_seconds borrow kill_at_once"),
         ("dependency", "after after_failure after_any", ""),
     ]
     for option in options.split()

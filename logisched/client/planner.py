@@ -11,6 +11,7 @@ from logisched.model.cluster import ClusterFacts, Limits, Node, Topology
 from logisched.model.errors import ConfigError, InputError
 from logisched.model.request import Request
 from logisched.model.segments import check_placement, choose_segment
+from logisched.model.site import Site
 from logisched.model.units import mebibytes, minutes, seconds
 
 GPU_MEMORY_FEATURE = r"gpumem-(\d+)g"
@@ -19,6 +20,8 @@ GPU_MEMORY_FEATURE = r"gpumem-(\d+)g"
 class ClusterView(Protocol):
     """What planning may ask. It asks only for what the job needs."""
 
+    @property
+    def site(self) -> Site: ...
     def facts(self, max_age: float = ...) -> ClusterFacts: ...
     def nodes(self, max_age: float = ...) -> list[Node]: ...
     def topology(self) -> Topology: ...
@@ -53,6 +56,8 @@ def plan(spec: JobClass, cluster: ClusterView | None, requested: float) -> Reque
         components=tuple(plan(part, cluster, requested) for part in spec.components),
     )
     if cluster:
+        if spec.requeue and not spec.save_time and cluster.site.policy.kills_at_once(spec.qos):
+            request = replace(request, kill_at_once=True)
         request = _within_limits(request, spec, cluster)
         request = _segmented(_on_gpu_nodes(request, spec, cluster), spec, cluster)
     if (request.nodes or 1) * spec.tasks_per_node > 1:

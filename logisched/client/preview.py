@@ -37,6 +37,7 @@ class _OnPaper:
     """An idle cluster that has all that a class asks for, in the racks of the site's policy."""
 
     def __init__(self, cluster: Cluster, spec: JobClass) -> None:
+        self.site = cluster.site
         racks = cluster.site.policy.racks.values()
         self.rack = min((len(expand(nodes)) for nodes in racks), default=RACK_NODES)
         self._parts = [spec, *spec.components]

@@ -33,6 +33,7 @@ class Request:
     hold: bool = False
     requeue: bool | None = None
     warn_seconds: int | None = None  # SIGTERM this long before the time limit
+    kill_at_once: bool = False  # SIGKILL when it is preempted, where SIGTERM could be ignored
     borrow: bool = False  # may use idle reserved nodes
     dependencies: Mapping[str, tuple[str, ...]] = field(default_factory=dict)  # afterok: ids
     array: range | None = None

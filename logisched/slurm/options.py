@@ -106,6 +106,7 @@ def _deadline(request: Request) -> str | None:
 
 
 def _signal(request: Request) -> str | None:
-    if not (request.borrow or request.warn_seconds):
+    if not (request.borrow or request.warn_seconds or request.kill_at_once):
         return None
-    return f"{'R:' if request.borrow else ''}TERM@{request.warn_seconds or 0}"
+    signal = "KILL" if request.kill_at_once else "TERM"  # @0 is sent at preemption alone
+    return f"{'R:' if request.borrow else ''}{signal}@{request.warn_seconds or 0}"

@@ -3,6 +3,8 @@
 from logisched.model.records import JobRecord
 from logisched.model.states import State
 from logisched.slurm.ids import on_cluster
+from logisched.slurm.rows import epoch
+from logisched.slurm.values import NO_NODES, exit_code
 
 _CELL, _ROW = "\x1f", "\x1e"  # ASCII's own separators, so that a name may hold "|" or a newline
 _SQUEUE = (
@@ -42,7 +44,7 @@ def _record(cells: list[str], cluster: str) -> JobRecord:
     job_id, word, code, step_code, submit, start, end, partition, nodes, reason = cells[:10]
     restarts, name, comment = cells[10:13]
     state = State(word)
-    ran = state != State.PENDING and nodes not in ("", "None assigned")
+    ran = state != State.PENDING and nodes not in NO_NODES
     return JobRecord(
         id=on_cluster(job_id.rpartition("\n")[2], cluster),  # a banner may precede the first row
         state=state,
@@ -51,19 +53,10 @@ def _record(cells: list[str], cluster: str) -> JobRecord:
         partition=partition,
         node_list=nodes if ran else "",
         reason=reason,
-        submit=_number(submit),
-        start=_number(start) if ran else None,
-        end=_number(end) if state.final else None,
-        exit_code=_exit_code(code) if state.final else None,
-        step_exit_code=_exit_code(step_code),
-        restarts=_number(restarts) or 0,
+        submit=epoch(submit),
+        start=epoch(start) if ran else None,
+        end=epoch(end) if state.final else None,
+        exit_code=exit_code(code) if state.final else None,
+        step_exit_code=exit_code(step_code),
+        restarts=int(restarts or 0),
     )
-
-
-def _number(text: str) -> int | None:
-    return int(text) if text.isdecimal() else None
-
-
-def _exit_code(text: str) -> int | None:
-    code, _, signal = text.partition(":")
-    return 128 + number if (number := _number(signal)) else _number(code)

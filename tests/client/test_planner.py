@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 from logisched import ConfigError, Dispatch, Fill, InputError, Training, Vision
 from logisched.client.planner import plan
 from logisched.model.cluster import ClusterFacts, Limits, Node, Topology
+from logisched.model.site import Site
 from logisched.slurm.options import to_options
 
 
@@ -14,6 +15,7 @@ from logisched.slurm.options import to_options
 class Racks:
     """Eight racks of 18 nodes with 4 GPUs each."""
 
+    site = Site()
     release: tuple = (24, 11)
     blocks: bool = True
     qos: tuple = ("training", "vision", "fill")
