@@ -21,6 +21,7 @@ T = TypeVar("T")
 MAX_BYTES = 100 * 2**20
 _BLOCK_BYTES = 16 * 2**20
 _HEADER_SEARCH_LINES = 50
+_SUMS = ("total", "totals", "subtotal", "grand total")  # rows that a spreadsheet's user adds
 SEPARATORS = (",", ";", "\t", "|")
 
 
@@ -200,6 +201,8 @@ def read_table(
         for row in reader:
             cells = [cell.strip() for cell in row]
             if not any(cells) or (cells[0].startswith("#") and not any(cells[1:])):
+                continue
+            if cells[0].lower().rstrip(":") in _SUMS:
                 continue
             table.lines.append(header.line + 1 + reader.line_num)
             if any(cells[len(found) :]):

@@ -31,6 +31,7 @@ def read(tmp_path):
         CLEAN.replace(",", "\t"),
         CLEAN.replace(",", ", "),
         "Stops, by due date\n\n" + CLEAN.replace("Café", ",,\n\nCafé"),
+        CLEAN + "Total,1207.5,\n",
         gzip.compress(CLEAN.encode()),
         "sep=;\nDue;STOP;Load (kg)\n25.03.2024 08:30;Depot;1.200,5\n01.03.2024 09:00;Café;7\n",
         'stop,load_kg,due\nDepot,"1,200.5",3/25/2024 8:30 AM\nCafé,7.0,3/1/2024 9:00 AM\n',

@@ -41,14 +41,14 @@ def headlines(report: Report) -> dict[str, str]:
         "Started": f"{jobs.started:,}",
         "Wait P50": _span(jobs.queue_wait_seconds.p50),
         "Wait P95": _span(jobs.queue_wait_seconds.p95),
-        "Service levels met": _percent(jobs.service_level.ratio),
+        "Results in time": _percent(jobs.service_level.ratio),
         "Success": _percent(jobs.success_ratio),
         **{
             f"{resource.upper()}s allocated": _percent(use.mean_ratio)
             for resource, use in report.utilization.items()
             if resource != "memory"
         },
-        f"{report.currency} per completed run": _money(jobs.cost_per_completed_run),
+        f"{report.currency} per run": _money(jobs.cost_per_completed_run),
     }
     return {name: value for name, value in figures.items() if value}
 

@@ -1,6 +1,7 @@
 import random
 import subprocess
 from collections import Counter
+from pathlib import Path
 
 from prometheus_client.parser import text_string_to_metric_families
 
@@ -11,6 +12,7 @@ from logisched.model.states import State
 from logisched.model.tag import Tag
 from logisched.testing import wait_until
 
+MANUAL = Path(__file__).parents[2] / "docs/monitoring.md"
 T0 = 1_700_000_000
 
 

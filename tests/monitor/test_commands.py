@@ -9,6 +9,7 @@ from typer.testing import CliRunner
 from logisched import Dispatch
 from logisched.model.errors import InputError
 from logisched_cli.main import app
+from tests.monitor.helpers import MANUAL
 
 ROWS = (
     "1|=cmd()|COMPLETED|2024-01-01T00:00:00|2024-01-01T00:05:00|2024-01-01T01:05:00|gres/gpu=2\n"
@@ -81,3 +82,9 @@ def test_it_reports_on_the_local_backend(local_client):
     local_client.run(Dispatch(), ["true"])
     metrics = CliRunner().invoke(app, ["export", "--once"], catch_exceptions=False).stdout
     assert 'logisched_queue_wait_seconds_count{job_class="dispatch"} 1.0' in metrics
+
+
+def test_the_manuals_example_runs():
+    names = {}
+    exec(MANUAL.read_text().split("```python")[1].split("```")[0], names)
+    assert "<svg" in names["page"]

@@ -1,6 +1,7 @@
 import json
 import os
 import pty
+import re
 import signal
 import subprocess
 import time
@@ -14,7 +15,7 @@ from logisched.monitor import Monitor, analyze_dump
 from logisched.monitor.report import ONLY_OWN_JOBS
 from logisched.slurm.connect import connect
 from logisched.testing import wait_until
-from tests.monitor.helpers import samples, sbatch, sh, wait_for_state
+from tests.monitor.helpers import MANUAL, samples, sbatch, sh, wait_for_state
 
 SITE = """
 PartitionName=third Nodes=gpu[1-8]
@@ -116,6 +117,8 @@ def test_live_figures_agree_with_every_form_of_dump(tmp_path):
     for options in ("-P -o ALL", "--json", fields, f"-p --delimiter=';' {fields}"):
         assert dumped(options) == live, options
     assert json.loads(sh("logisched report --json"))["started"] == live[0]
+    documented = re.search(r"TZ=UTC sacct.*?report.html", MANUAL.read_text(), re.DOTALL)[0]
+    assert sh(f"cd {tmp_path}; {documented}").splitlines()[2].split()[0] == str(live[0])
 
 
 @real_slurm

@@ -157,7 +157,7 @@ def test_times_without_seconds_are_noted(report):
 @pytest.mark.parametrize(
     ("content", "cause"),
     [
-        ("", "no header"),
+        ("", "it is empty"),
         (plain(rows()[1:]), "--columns"),
         (plain(rows()).encode("utf-16"), "UTF-8"),
         (plain(rows()[:1]), "no jobs"),

@@ -34,7 +34,9 @@ def read_dump(
     blocks = read_blocks(path, MAX_BYTES)
     first = next(blocks, b"").removeprefix("\N{BYTE ORDER MARK}".encode())
     try:
-        if b"\0" in first[:100]:
+        if not first.strip():
+            raise InputError("it is empty")
+        if b"\0" in first[:16]:
             raise InputError("it is not UTF-8 text, nor gzipped")
         if first.lstrip().startswith(b"{"):
             document = bytearray(first)
