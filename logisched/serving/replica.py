@@ -21,7 +21,7 @@ from logisched.model.classes import JobClass
 from logisched.model.errors import LogischedError, extra
 from logisched.runtime.context import current
 from logisched.serving.errors import ServiceNotFound
-from logisched.serving.protocol import Replica, replica_token
+from logisched.serving.protocol import Outcome, Replica, replica_token
 from logisched.serving.release import unpack
 from logisched.serving.server import Server
 from logisched.serving.slots import Slots
@@ -122,6 +122,7 @@ class _Life:
     def __init__(self, store: Store, succession: _Succession, me: Submitted) -> None:
         self._store, self._succession, self._me = store, succession, me
         self._history = History()
+        self._counted: dict[Outcome, int] = {}
         self._started_at = time.time()
         succession.begin()
         secret = store.read("secret").decode()
@@ -172,9 +173,14 @@ class _Life:
         return True
 
     def _save_history(self) -> None:
-        minutes = self._history.minutes
-        if new := sum(self._server.traffic.requests.values()) - minutes.total():
-            minutes[int(time.time() // 60)] += new
+        counts = dict(self._server.traffic.requests)
+        new = {outcome: count - self._counted.get(outcome, 0) for outcome, count in counts.items()}
+        self._counted = counts
+        # A caller tries every replica before it gives up, so each takes its share of a refusal.
+        refused = new[Outcome.OVERLOADED] / max(1, len(self._server.peers))
+        if demand := new[Outcome.OK] + new[Outcome.ERROR] + refused:
+            minutes, minute = self._history.minutes, int(time.time() // 60)
+            minutes[minute] = minutes.get(minute, 0) + demand
             self._store.write(f"history/{self._started_at:.0f}.{self._me.job_id}", self._history)
 
     def _withdraw(self, *, ended_by_slurm: bool) -> None:

@@ -95,10 +95,10 @@ class Service(Caller[In, Out]):
         return self._store.token() == self._token
 
     def history(self, since: datetime | None = None) -> dict[datetime, int]:
-        """Requests in each minute that had any, refused ones too, for up to five weeks."""
+        """Requests in each minute that had any, for up to five weeks. Overload counts too."""
         first = since.timestamp() // 60 if since else 0
         counts = sorted(self._store.history().items())
-        return {datetime.fromtimestamp(60 * at, UTC): n for at, n in counts if at >= first}
+        return {datetime.fromtimestamp(60 * at, UTC): round(n) for at, n in counts if at >= first}
 
     def scale(
         self,
@@ -265,7 +265,7 @@ def _of_one_replica(client: Client, job_class: JobClass, name: str) -> JobClass:
         raise InputError("A replica is one process on one node. Ask for more `replicas` instead.")
     base = next((kind for kind in BUILT_IN.values() if isinstance(job_class, kind)), JobClass)
     plain = client.site.resolve(base(class_name=job_class.label))
-    fields = {
+    fields: dict[str, Any] = {
         field: value
         for field in JobClass.model_fields
         if (value := getattr(resolved, field)) != getattr(plain, field)
@@ -273,5 +273,6 @@ def _of_one_replica(client: Client, job_class: JobClass, name: str) -> JobClass:
     }
     # A standby takes over sooner than a requeued job would, and is meant to wait.
     fields |= {"requeue": False, "if_late": "run", "replicas": 1}
+    fields |= {"class_name": job_class.label, "name": name}
     fields["workdir"] = client.plan(job_class).workdir
-    return base(**fields | {"class_name": job_class.label, "name": name})
+    return base(**fields)

@@ -12,7 +12,7 @@ history/START.JOB      a replica's requests by minute; outlives the service
 
 import re
 import time
-from collections import Counter
+from collections import defaultdict
 from typing import Annotated, Any, Literal, NamedTuple, TypeVar
 
 from pydantic import BaseModel, PlainSerializer, PlainValidator, ValidationError
@@ -71,7 +71,7 @@ class History(BaseModel):
     """One replica's requests, by minute since the epoch."""
 
     version: Literal[1] = 1
-    minutes: Counter[int] = Counter()
+    minutes: dict[int, float] = {}
 
 
 class Store:
@@ -165,11 +165,12 @@ class Store:
         found.sort(key=lambda replica: (replica.slot, replica.started_at))
         return list({each.slot: each for each in found if each.release == release}.values())
 
-    def history(self) -> Counter[int]:
+    def history(self) -> dict[int, float]:
         """All replicas' requests, by minute since the epoch."""
-        total: Counter[int] = Counter()
+        total: dict[int, float] = defaultdict(float)
         for history in self._records(History, "history", self._list("history")):
-            total.update(history.minutes)
+            for minute, requests in history.minutes.items():
+                total[minute] += requests
         return total
 
     def prune_history(self) -> None:

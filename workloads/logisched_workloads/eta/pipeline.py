@@ -69,4 +69,4 @@ def validate(trips_file: Path, model_file: Path, service: str) -> Score:
 def roll_out(model_file: Path, service: str) -> None:
     """Replace the service's replicas with ones that hold this model."""
     with Client() as client:
-        client.service(service).rollout(Predictor.from_file(model_file))
+        client.service(service, reply=Arrival).rollout(Predictor.from_file(model_file))
