@@ -137,11 +137,6 @@ class UserView:
             score += round(weight * _number(partition, "PriorityJobFactor"))
         return _number(partition, "PriorityTier"), score
 
-    @property
-    def has_preemption(self) -> bool:
-        """Whether the cluster preempts at all."""
-        return self.config.get("PreemptMode", "OFF") != "OFF"
-
     def preempt_mode(self, place: Place) -> str:
         """What preemption does to a job there: requeue, cancel, suspend or off."""
         mode = self._partition(place).get("PreemptMode", "off")

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from logisched.model.classes import JobClass
+from logisched.model.cluster import Node
 from logisched.model.site import Site
 from logisched.model.units import format_duration, minutes, seconds
 from logisched.policy.access import Place, UserView, promised_tier, tier_name
@@ -54,14 +55,16 @@ class _ClassChecks:
 
     def refused(self) -> Finding | None:
         view, place = self.view, self.place
-        if place.partition and place.partition not in view.setup.partitions:
-            cause = f"there is no partition {place.partition}"
+        if place.partition not in view.setup.partitions:
+            cause = f"there is no partition {place.partition or 'by default'}"
         elif self.job.qos and place.qos not in view.setup.qos:
             cause = f"there is no QoS {place.qos}"
         elif self.job.gpus and not view.has_gpus(place):
             cause = f"partition {place.partition} has no GPUs"
-        elif self.job.borrow and not view.has_preemption:
-            cause = "`borrow = true` needs preemption, which is off"
+        elif not any(map(self._suits, view.nodes(place))):
+            cause = f"no node in partition {place.partition} has its features and GPU type"
+        elif self.job.reservation and self.job.reservation not in view.setup.reservations:
+            cause = f"there is no reservation {self.job.reservation}"
         elif not (cause := view.refusal(place, min(self.job.gpus, 1))):
             return None
         gpus = " with GPUs" if self.job.gpus else ""
@@ -69,6 +72,10 @@ class _ClassChecks:
             f"Its jobs are refused: {cause}. `logisched init` picks among the places you have.",
             f"access for {view.user} to a partition{gpus} and a QoS for this class",
         )
+
+    def _suits(self, node: Node) -> bool:
+        has_gpu_type = not self.job.gpu_type or self.job.gpu_type in node.gpus
+        return has_gpu_type and set(self.job.features) <= set(node.features)
 
     def resources(self) -> Iterator[Finding]:
         job, place = self.job, self.place

@@ -112,8 +112,6 @@ def _settings(
         settings["gpu_partition"] = gpu_place.partition
     if place.account and (job.account or place.account != view.default_account):
         settings["account"] = place.account
-    if job.borrow and not view.has_preemption:  # Slurm would refuse the job.
-        settings["borrow"] = False
     limits = [view.time_limit(each) for each in (place, gpu_place) if each]
     if limit := min(filter(None, limits), default=None):
         for name, span in (("time", job.time), ("min_time", job.min_time)):

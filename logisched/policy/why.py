@@ -152,8 +152,8 @@ class _Wait:
         job, reason = self._job, self._job.reason.lower()
         if reason.startswith("partition"):
             partition = self._setup.partitions.get(job.partition, {})
-            limits = (f"{key}={partition.get(key)}" for key in ("MaxTime", "MinNodes", "MaxNodes"))
-            yield f"Partition {job.partition} has {', '.join(limits)}. {self._asks()}"
+            bounds = (f"{key}={partition.get(key)}" for key in ("MaxTime", "MinNodes", "MaxNodes"))
+            yield f"Partition {job.partition} has {', '.join(bounds)}. {self._asks()}"
         if not reason.startswith(("assoc", "qos", "max")):
             return
         limits = waiting.read_accounts(self._shell, job.user).limits(job.account, job.qos)

@@ -77,7 +77,7 @@ def debian_tools(package: str) -> dict[str, str]:
     """Unpack a Debian package aside, without installing it; return an environment that finds it."""
     if os.geteuid() != 0 or not shutil.which("apt-get"):
         raise NoContainers(
-            f"this needs {package}, which logisched can fetch only as root on Debian. "
+            f"This needs {package}, which logisched can fetch only as root on Debian. "
             "Install Docker, start it, and check that `docker pull debian` works for you"
         )
     prefix = ENGINE_HOME / package
@@ -165,4 +165,4 @@ def _start_private_engine() -> docker.DockerClient:
         time.sleep(0.05)
     daemon.terminate()
     last_words = "\n".join(log.read_text().splitlines()[-3:])
-    raise NoContainers(f"a private Docker engine did not start ({log}):\n{last_words}")
+    raise NoContainers(f"A private Docker engine did not start ({log}):\n{last_words}")

@@ -79,7 +79,7 @@ def _build(
         )
     except docker.errors.BuildError as error:
         output = "".join(entry.get("stream", "") for entry in error.build_log)
-        raise MiniClusterError(f"building {name} failed: {error}\n{output[-1500:]}") from error
+        raise MiniClusterError(f"Building {name} failed: {error}\n{output[-1500:]}") from error
     return tag
 
 

@@ -14,7 +14,7 @@ from http import HTTPStatus
 from pathlib import Path
 from typing import Any, Self
 
-from logisched.model.errors import extra
+from logisched.model.errors import InputError, extra
 from logisched.testing import engine, image, login, sharing
 from logisched.testing.errors import MiniClusterError, NoContainers
 from logisched.testing.process import ContainerProcess
@@ -46,7 +46,7 @@ class MiniCluster:
     ) -> None:
         self.name = name or os.environ.get("LOGISCHED_MINI_CLUSTER") or "mini"
         if not re.fullmatch(r"[a-z][a-z0-9_-]{0,39}", self.name):
-            raise MiniClusterError(
+            raise InputError(
                 f"{self.name!r} cannot name a cluster: use up to 40 small letters, digits, "
                 "- and _, starting with a letter"
             )
@@ -114,7 +114,7 @@ class MiniCluster:
     ) -> subprocess.CompletedProcess[str]:
         """Run a command, or a line of shell, on the login node and capture its output."""
         arguments = _arguments(command)
-        process = self._start(arguments, user, cwd or Path.cwd(), env or {})
+        process = self._start(arguments, user, (cwd or Path()).resolve(), env or {})
         code, *outputs = process.communicate(input.encode(), timeout)
         stdout, stderr = (output.decode(errors="replace") for output in outputs)
         if code is None or (check and code):
@@ -133,7 +133,7 @@ class MiniCluster:
         """The port on 127.0.0.1 that leads to `ssh`, `rest` or `prometheus`."""
         published = self._inspect()["NetworkSettings"]["Ports"].get(f"{PORTS[service]}/tcp")
         if not published:
-            raise MiniClusterError(f"the cluster {self.name} was started without {service}")
+            raise MiniClusterError(f"The cluster {self.name} was started without {service}")
         return int(published[0]["HostPort"])
 
     @property
@@ -170,7 +170,7 @@ class MiniCluster:
         vars(self).pop("_api", None)  # The next engine may be another one.
         option = "" if self.name == "mini" else f" --name {self.name}"
         return MiniClusterError(
-            f"the cluster {self.name} is not running: start it with `logisched cluster up{option}`"
+            f"The cluster {self.name} is not running: start it with `logisched cluster up{option}`"
         )
 
     def _inspect(self) -> dict[str, Any]:
@@ -184,7 +184,7 @@ class MiniCluster:
         running = self._inspect()["Config"]["Labels"].get(SETUP_LABEL)
         if self._setup is not None and running != self._setup.fingerprint():
             raise MiniClusterError(
-                f"the cluster {self.name} is running with other settings: "
+                f"The cluster {self.name} is running with other settings: "
                 "take it down first, or choose another name"
             )
 
@@ -192,9 +192,8 @@ class MiniCluster:
         # Late, since it would double the time that `exec` takes.
         from logisched.testing.configuration import configuration_files
 
-        files = configuration_files(setup, self.name, sharing.user_id()) | login.files(
-            setup.host_python
-        )
+        files = configuration_files(setup, self.name, sharing.user_id())
+        files |= login.files(setup.host_python)
         ports = [port for name, port in PORTS.items() if setup.monitoring or name != "prometheus"]
         with engine.engine_in_use() as client:
             tag = image.cluster_image(client, setup, self._progress)
@@ -259,10 +258,14 @@ class MiniCluster:
         terminal: bool = False,
     ) -> ContainerProcess:
         details = self._inspect()
+        files = sharing.ContainerFiles(details)
         words = [*arguments[1:], os.environ.get("LOGISCHED_CONFIG", "")]
-        named = [Path(word).resolve() for word in words if os.path.exists(word)]  # noqa: PTH110
-        files = sharing.ContainerFiles(details["Id"], details["State"]["Pid"])
-        files.lend(sharing.shared_folders(cwd, *self._share), named)
+        files.lend(sharing.shared_folders(cwd, *self._share), words)
+        if not files.can_see(cwd):
+            raise MiniClusterError(
+                f"The cluster {self.name} cannot see {cwd}: take it down, and start it again "
+                "from there or with --share"
+            )
         environment = {
             **login.environment(details["Config"]["Labels"].get(PYTHON_LABEL) != "built"),
             **login.passed_on(),

@@ -8,6 +8,7 @@ import tempfile
 from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 log = logging.getLogger(__name__)
 
@@ -31,13 +32,13 @@ def is_shareable(path: Path) -> bool:
 
 def shared_folders(*more: Path) -> list[Path]:
     """The working and temporary folders, this Python and all it imports from, and `more`."""
-    paths = [Path.cwd(), tempfile.gettempdir(), sys.prefix, sys.base_prefix, *sys.path, *more]
-    paths.append(Path(__file__).parents[2])  # An import hook may have found logisched.
+    paths = [Path.cwd(), *more, *map(Path, [tempfile.gettempdir(), sys.prefix, sys.base_prefix])]
+    paths += [*map(Path, sys.path), Path(__file__).parents[2]]  # An import hook may have found us.
     if data := os.environ.get("LOGISCHED_TEST_DATA"):
-        paths.append(data)
+        paths.append(Path(data))
     if os.getuid() != 0:
         paths.append(Path.home())  # Only root can add folders to a running container.
-    spelled = {Path(os.path.normpath(Path(path).absolute())) for path in paths}  # type: ignore[arg-type]
+    spelled = {Path(os.path.normpath(path.absolute())) for path in paths}
     found = spelled | {path.resolve() for path in spelled}
     return _outermost(path for path in found if path.is_dir() and is_shareable(path))
 
@@ -50,18 +51,26 @@ def _outermost(paths: Iterable[Path]) -> list[Path]:
 class ContainerFiles:
     """A running container's file tree, which root on the engine's own machine can add to."""
 
-    def __init__(self, container_id: str, pid: int) -> None:
-        self._pid = pid
-        self.can_lend = False
+    def __init__(self, details: dict[str, Any]) -> None:
+        self._pid = details["State"]["Pid"]
+        self._mounted = [mount["Destination"] for mount in details["Mounts"]]
+        self._can_lend = False
         if os.getuid() == 0:
             with suppress(OSError):  # The pid means nothing here if the engine runs elsewhere.
-                self.can_lend = container_id in Path(f"/proc/{pid}/mountinfo").read_text()
+                self._can_lend = details["Id"] in Path(f"/proc/{self._pid}/mountinfo").read_text()
 
-    def lend(self, paths: Iterable[Path], named: Iterable[Path] = ()) -> None:
-        """Give the ordinary user `paths`, and those of `named` that the image has no version of."""
-        if not self.can_lend:
+    def can_see(self, folder: Path) -> bool:
+        """Whether a command can work in this folder of the host, or in the image's own."""
+        mounted = any(map(folder.is_relative_to, self._mounted))
+        return mounted or self._can_lend or not is_shareable(folder)
+
+    def lend(self, folders: Iterable[Path], words: Iterable[str]) -> None:
+        """Give the user these folders, and any path among `words` that the container lacks."""
+        if not self._can_lend:
             return
-        wanted = [*paths, *(path for path in named if not self._inside(path).exists())]
+        # os.path, because Path raises for a word that is too long to be a name.
+        named = (Path(word).resolve() for word in words if os.path.exists(word))  # noqa: PTH110
+        wanted = [*folders, *(path for path in named if not self._inside(path).exists())]
         missing = _outermost(p for p in wanted if is_shareable(p) and not self._user_owns(p))
         if not missing:
             return

@@ -165,6 +165,14 @@ def test_doctor_notices_a_grace_time_that_outlasts_the_promise():
 
 
 @pytest.mark.login_node
+def test_doctor_finds_what_no_node_has():
+    config = '[classes.vision]\ngpu_type = "b200"\n[classes.eta]\nreservation = "peak"'
+    Path("logisched.toml").write_text(config)
+    assert "no node in partition production has" in problems("vision")
+    assert "no reservation peak" in problems("eta")
+
+
+@pytest.mark.login_node
 def test_init_amends_a_file_only_when_told_to():
     config = Path("logisched.toml")
     config.write_text('# Ours\n[classes.rush]\nbase = "dispatch"\npartition = "gone"  # why\n')

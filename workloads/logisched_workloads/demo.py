@@ -1,5 +1,6 @@
 """The demo: a full cluster, urgent jobs that preempt their way in, and the waits in Prometheus."""
 
+import importlib
 import os
 import tempfile
 import time
@@ -20,6 +21,9 @@ from logisched.testing import on_login_node, wait_until
 from logisched.testing.errors import MiniClusterError, NoContainers
 
 with extra("demo"):
+    for library in ("docker", "polars", "pyvrp"):  # Else each would ask for an extra of its own.
+        importlib.import_module(library)
+
     from rich.console import Console
     from rich.table import Table
 
