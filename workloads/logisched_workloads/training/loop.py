@@ -35,29 +35,15 @@ def run(history: History, recipe: Recipe) -> Forecast:
     checkpoint = job.checkpoints / f"forecast-{_fingerprint(history, recipe)}.pt"
     first_step = _restore(checkpoint, network, optimizer)
 
-    model: torch.nn.Module = network
     if job.world_size > 1:
         distributed.init_process_group("nccl" if device.type == "cuda" else "gloo")
-        model = DistributedDataParallel(network)
-
-    saved_at = time.monotonic()
-    for step in range(first_step, recipe.steps):
-        stopping = _on_any_rank(job.should_stop(), device)
-        if job.rank == 0 and (stopping or time.monotonic() - saved_at >= recipe.checkpoint_seconds):
-            _save(checkpoint, network, optimizer, step)
-            saved_at = time.monotonic()
-        if stopping:
-            _part()
-            job.resume_later()
-        for group in optimizer.param_groups:
-            group["lr"] = recipe.learning_rate * math.cos(math.pi / 2 * step / recipe.steps) ** 2
-        optimizer.zero_grad()
-        loss = examples.loss(model, step, job.rank, job.world_size)
-        loss.backward()  # type: ignore[no-untyped-call]
-        optimizer.step()
-        if job.rank == 0 and step % max(1, recipe.steps // 20) == 0:
-            print(f"step {step} of {recipe.steps}: loss {loss.item():.4f}", flush=True)
-    _part()
+    # The DDP wrapper lives in _fit, so it is freed before the group. Gloo can deadlock otherwise.
+    finished = _fit(network, optimizer, examples, recipe, first_step, checkpoint)
+    if job.world_size > 1:
+        distributed.barrier()  # no rank's exit may cut rank 0's checkpoint short
+        distributed.destroy_process_group()
+    if not finished:
+        job.resume_later()
 
     split = examples.held_out_from
     actual = history.demand[:, split:]
@@ -73,6 +59,36 @@ def run(history: History, recipe: Recipe) -> Forecast:
         resumed_from=first_step,
         weights=_to_bytes(network.cpu().state_dict()),
     )
+
+
+def _fit(
+    network: Network,
+    optimizer: torch.optim.Optimizer,
+    examples: Examples,
+    recipe: Recipe,
+    first_step: int,
+    checkpoint: Path,
+) -> bool:
+    """Take the steps that are left. Returns False if it saved and stopped before the last."""
+    job = logisched.current()
+    model = DistributedDataParallel(network) if job.world_size > 1 else network
+    saved_at = time.monotonic()
+    for step in range(first_step, recipe.steps):
+        stopping = _on_any_rank(job.should_stop(), examples.device)
+        if job.rank == 0 and (stopping or time.monotonic() - saved_at >= recipe.checkpoint_seconds):
+            _save(checkpoint, network, optimizer, step)
+            saved_at = time.monotonic()
+        if stopping:
+            return False
+        for group in optimizer.param_groups:
+            group["lr"] = recipe.learning_rate * math.cos(math.pi / 2 * step / recipe.steps) ** 2
+        optimizer.zero_grad()
+        loss = examples.loss(model, step, job.rank, job.world_size)
+        loss.backward()  # type: ignore[no-untyped-call]
+        optimizer.step()
+        if job.rank == 0 and step % max(1, recipe.steps // 20) == 0:
+            print(f"step {step} of {recipe.steps}: loss {loss.item():.4f}")
+    return True
 
 
 def _device(local_rank: int) -> torch.device:
@@ -91,13 +107,6 @@ def _on_any_rank(flag: bool, device: torch.device) -> bool:
     votes = torch.tensor(int(flag), device=device)
     distributed.all_reduce(votes)
     return bool(votes)
-
-
-def _part() -> None:
-    """Leave together, so that no rank's exit cuts rank 0's checkpoint short."""
-    if distributed.is_initialized():
-        distributed.barrier()
-        distributed.destroy_process_group()
 
 
 def _fingerprint(history: History, recipe: Recipe) -> str:

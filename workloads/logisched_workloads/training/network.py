@@ -38,7 +38,7 @@ class Examples:
     """Windows cut from the history. The last `horizon` days are held out of training."""
 
     def __init__(self, history: History, recipe: Recipe, device: torch.device) -> None:
-        self._history, self._recipe, self._device = history, recipe, device
+        self._history, self._recipe, self.device = history, recipe, device
         self._demand = torch.tensor(history.demand, dtype=torch.float32, device=device)
         self.held_out_from = history.days - recipe.horizon
         self._levels = self._demand[:, : self.held_out_from].mean(dim=1, keepdim=True)
@@ -54,7 +54,7 @@ class Examples:
         items = rng.integers(len(self._demand), size=recipe.batch)[rank::ranks]
         days = rng.integers(recipe.lookback, last_start + 1, size=recipe.batch)[rank::ranks]
         errors = network(*self._inputs(items, days)) - self._cut(items, days, recipe.horizon)
-        levels = self._levels[torch.tensor(items, device=self._device)]
+        levels = self._levels[torch.tensor(items, device=self.device)]
         relative: Tensor = errors.abs() / torch.where(levels > 0, levels, 1)
         return relative.sum() * ranks / (recipe.batch * recipe.horizon)  # DDP averages over ranks
 
@@ -67,9 +67,9 @@ class Examples:
 
     def _inputs(self, items: NDArray[np.int64], days: NDArray[np.int64]) -> tuple[Tensor, Tensor]:
         lookback = self._recipe.lookback
-        weekdays = torch.tensor((self._history.first_day.weekday() + days) % 7, device=self._device)
+        weekdays = torch.tensor((self._history.first_day.weekday() + days) % 7, device=self.device)
         return self._cut(items, days - lookback, lookback), weekdays
 
     def _cut(self, items: NDArray[np.int64], days: NDArray[np.int64], length: int) -> Tensor:
-        rows, starts = (torch.tensor(index, device=self._device) for index in (items, days))
+        rows, starts = (torch.tensor(index, device=self.device) for index in (items, days))
         return self._demand.unfold(1, length, 1)[rows, starts]
