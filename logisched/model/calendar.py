@@ -77,7 +77,9 @@ def _apart(ranges: tuple[str, ...]) -> tuple[str, ...]:
 
 
 TimeZone = Annotated[str, AfterValidator(_known_zone)]
-_Words = Annotated[tuple[str, ...], Field(min_length=1), BeforeValidator(_one_or_many)]
+_Words = Annotated[
+    tuple[str, ...], Field(min_length=1, max_length=24), BeforeValidator(_one_or_many)
+]
 
 
 class Calendar(Settings):

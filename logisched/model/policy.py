@@ -11,6 +11,7 @@ from logisched.model.calendar import Calendar, TimeZone
 from logisched.model.units import Duration, Span
 
 MAX_PRIORITY = 50_000
+MAX_RULES = 50
 LEAST_KILL_WAIT = 5  # slurmd waits this many seconds, however low KillWait is
 
 
@@ -101,8 +102,8 @@ class Policy(Settings):
     partitions: dict[Name, Partition] = DEFAULT_PARTITIONS
     tiers: dict[LowerName, Tier] = DEFAULT_TIERS
     teams: dict[LowerName, Team] = {}
-    guarantees: dict[Name, Guarantee] = {}
-    windows: dict[Name, Window] = {}
+    guarantees: dict[Name, Guarantee] = Field(default={}, max_length=MAX_RULES)
+    windows: dict[Name, Window] = Field(default={}, max_length=MAX_RULES)
     book_ahead: Duration = timedelta(days=35)
     preempt_first: Literal["lowest-tier", "youngest"] = "lowest-tier"
     backfill: bool = True

@@ -1,7 +1,9 @@
 """The reservations that a policy's guarantees and windows stand for."""
 
+from bisect import bisect_left, bisect_right
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
+from itertools import islice
 from zoneinfo import ZoneInfo
 
 from logisched.model.calendar import Interval
@@ -42,16 +44,16 @@ def bookings(layout: Layout, now: datetime, ahead: timedelta) -> list[Booking]:
     # A window's nodes depend on the earlier windows that it overlaps, theirs in turn, and so on.
     # Looking that far beyond both ends makes the choice the same whenever it is made.
     margin = timedelta(hours=25) * len(policy.windows)
-    booked: list[Booking] = []
+    by_rule: list[list[Booking]] = []
     for name, guarantee in policy.guarantees.items():
-        booked += _book(layout, name, guarantee, {PREFIX + name: _ALWAYS}, booked, now)
+        by_rule.append(_book(layout, name, guarantee, {PREFIX + name: _ALWAYS}, by_rule, now))
     for name, window in policy.windows.items():
         times = {
             f"{PREFIX}{name}-{when.start.astimezone(zone):%Y%m%d-%H%M}": when
             for when in window.intervals(now - margin, now + ahead + margin, zone)
         }
-        booked += _book(layout, name, window, times, booked, now)
-    return [one for one in booked if one.when.overlaps(Interval(now, now + ahead))]
+        by_rule.append(_book(layout, name, window, times, by_rule, now))
+    return _during(Interval(now, now + ahead), by_rule)
 
 
 def _book(
@@ -59,7 +61,7 @@ def _book(
     name: str,
     rule: Guarantee,
     times: dict[str, Interval],
-    earlier: list[Booking],
+    earlier: list[list[Booking]],
     now: datetime,
 ) -> list[Booking]:
     accounts = frozenset(account_of(layout.classes[label]) for label in rule.classes)
@@ -67,9 +69,9 @@ def _book(
     count = rule.nodes if isinstance(rule.nodes, int) else len(candidates)
     booked = []
     for title, when in times.items():
-        rivals = [other for other in earlier if other.when.overlaps(when)]
+        rivals = _during(when, earlier)
         taken = {node for other in rivals for node in other.reservation.nodes}
-        free = [node for node in candidates if node not in taken]
+        free = list(islice((node for node in reversed(candidates) if node not in taken), count))
         if len(free) < count:
             holders = {other.rule for other in rivals if other.reservation.nodes & set(candidates)}
             raise ConfigError(
@@ -80,13 +82,21 @@ def _book(
             name=title,
             start=when.start if when.start > now else None,
             end=when.end,
-            nodes=frozenset(free[-count:]),
+            nodes=frozenset(free),
             accounts=accounts,
             flags=_WINDOW_FLAGS if isinstance(rule, Window) else _FLAGS,
             lend_seconds=_LEND_SECONDS if rule.lend else 0,
         )
         booked.append(Booking(name, when, reservation))
     return booked
+
+
+def _during(when: Interval, by_rule: list[list[Booking]]) -> list[Booking]:
+    found = []
+    for booked in by_rule:
+        first = bisect_right(booked, when.start, key=lambda one: one.when.end)
+        found += booked[first : bisect_left(booked, when.end, key=lambda one: one.when.start)]
+    return found
 
 
 def _candidates(layout: Layout, name: str, rule: Guarantee) -> list[str]:

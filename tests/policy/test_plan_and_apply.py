@@ -18,7 +18,7 @@ pytestmark = pytest.mark.login_node(
     policy=False, slurm_conf="AccountingStorageTRES=cpu\nPartitionName=theirs Nodes=cpu1"
 )
 
-TOML = EXAMPLE.read_text().replace("[policy]\n", '[policy]\nbook_ahead = "10d"\n')
+TOML = EXAMPLE.read_text().replace("[policy]\n", '[policy]\nbook_ahead = "6d"\n')
 SITE = site_with(TOML)
 
 
@@ -159,7 +159,7 @@ def test_apply_completes_after_an_interruption():
         policy.apply(plan(site), RootShell(), interrupt)
     apply(site)
     assert not plan(site).changes
-    assert sum("handover" in name for name in reservations()) >= 19
+    assert sum("handover" in name for name in reservations()) >= 11
 
 
 def test_a_plan_is_not_made_up_while_the_database_is_down(daemons):
@@ -169,9 +169,9 @@ def test_a_plan_is_not_made_up_while_the_database_is_down(daemons):
 
 
 def test_plan_stays_quiet_for_days_then_warns_before_reservations_run_out():
-    soon = plan(SITE, datetime.now(UTC) + timedelta(days=2))
+    soon = plan(SITE, datetime.now(UTC) + timedelta(days=1))
     assert not any("end-of-shift" in str(each) for each in soon.changes + soon.warnings)
-    late = plan(SITE, datetime.now(UTC) + timedelta(days=8))
+    late = plan(SITE, datetime.now(UTC) + timedelta(days=5))
     assert any("end-of-shift are running out" in warning for warning in late.warnings)
     assert {change.action for change in late.changes} == {"add"}
 
@@ -179,7 +179,7 @@ def test_plan_stays_quiet_for_days_then_warns_before_reservations_run_out():
 def test_reservations_follow_the_site_clock_across_a_change():
     march = date(date.today().year + 1, 3, 8)
     sunday = march + timedelta(days=6 - march.weekday())  # Chicago's clocks go forward
-    now = datetime(sunday.year, 3, sunday.day - 3, 3, tzinfo=UTC) - timedelta(hours=1)
+    now = datetime(sunday.year, 3, sunday.day - 3, 2, tzinfo=UTC)
     apply(SITE, now)
     assert not plan(SITE, now).changes
     for day, start in (
@@ -212,11 +212,13 @@ def test_apply_works_on_a_full_cluster_and_ends_no_job():
         running("-A operations -q training -p research -N4 --exclusive"),
         running("-A operations -q analytics -p research-cpu -N3 --exclusive"),
     ]
-    tighter = site_with(TOML.replace("max_gpus = 8", "max_gpus = 1"))
+    waiting = run("sbatch --parsable -A operations -q training -p research --wrap true")
+    fewer_tiers = TOML.replace("share = 50", 'tiers = ["eta"]')
+    tighter = site_with(fewer_tiers.replace("max_gpus = 8", "max_gpus = 1"))
     apply(tighter)
     assert not plan(tighter).changes
     assert reservations()["logisched-cameras"].nodes == {"gpu8"}
-    assert [state(job) for job in jobs] == ["RUNNING"] * 4
+    assert [state(job) for job in (*jobs, waiting)] == ["RUNNING"] * 4 + ["PENDING"]
 
 
 def test_a_reservation_in_use_is_changed_in_place_and_removed_only_after_its_jobs():

@@ -1,3 +1,7 @@
+import re
+import tomllib
+from pathlib import Path
+
 import pytest
 
 from logisched import policy
@@ -58,3 +62,11 @@ def test_only_victims_without_grace_are_killed_at_once_and_only_where_the_policy
     managed = Site(policy={"cpu_nodes": "c1"}).policy
     assert [name for name in managed.tiers if managed.kills_at_once(name)] == ["analytics", "fill"]
     assert not Site().policy.kills_at_once("analytics")
+
+
+def test_the_examples_in_the_manual_render():
+    manual = (Path(__file__).parents[2] / "docs/policy.md").read_text()
+    examples = re.findall(r"```toml\n(.*?)```", manual, re.DOTALL)
+    assert examples
+    for toml in examples:
+        assert "Nodes=cpu[01-40]" in policy.render(Site(**tomllib.loads(toml)))["logisched.conf"]

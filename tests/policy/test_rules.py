@@ -134,6 +134,12 @@ def test_vision_keeps_its_guaranteed_node_between_jobs(client):
     assert [queued(job, "State") for job in (*hogs, waiting)] == ["RUNNING", "RUNNING", "PENDING"]
 
 
+def test_vision_goes_beyond_its_guarantee(client):
+    specs = [Vision(gpus=4), Vision(gpus=4), Vision(gpus=8), Vision(gpu_type="a100")]
+    jobs = [started(client.submit(spec, FOREVER)) for spec in specs]
+    assert [queued(job, "NodeList") == "gpu8" for job in jobs] == [True, False, False, False]
+
+
 @pytest.mark.parametrize(
     ("node", "borrower", "owner"),
     [
@@ -164,6 +170,17 @@ def test_fill_backfills_without_delaying_a_waiting_large_job(client):
     assert queued(fill, "EndTime") <= promised == queued(blocker, "EndTime")
     assert queued(large, "StartTime") == promised
     assert queued(too_long, "State") == "PENDING"
+
+
+def test_a_victim_without_grace_is_killed_at_once_and_again_after_its_requeue(client):
+    there = {"nodelist": "cpu1"}
+    victim = client.submit(Analytics(cpus=8, options=there), DEAF)
+    for attempt in (1, 2):
+        wait_until(lambda attempt=attempt: victim.logs().count("ready") == attempt)
+        client.submit(Dispatch(options=there), ["true"]).result(timeout=120)
+        # After KillWait, srun would be killed along with its task, and could not say this.
+        assert victim.logs().count("task 0: Killed") == attempt
+    assert not victim.done()
 
 
 def test_fill_is_preempted_before_younger_analytics(client):
