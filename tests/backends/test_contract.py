@@ -153,6 +153,7 @@ def test_the_monitor_reads_the_same_records(backend):
     sized = {"partition": "research", "gpus": 2, "gpu_type": "h100", "cpus": 3, "memory_mib": 1536}
     ended, running = backend.submit(job(**sized)), backend.submit(job("sleep 300", **sized))
     backend.submit(job(hold=True, array=range(100), **sized))
+    backend.cancel([never := backend.submit(job(hold=True))])
     expected = {ended: State.COMPLETED, running: State.RUNNING}
     wait_until(lambda: states(backend, ended, running) == expected)
 
@@ -161,9 +162,10 @@ def test_the_monitor_reads_the_same_records(backend):
 
     def accounted(source):
         records = source.accounting(since, time.time() + 5)
-        return measured(r for r in records if r.id == ended and r.state.final)
+        return measured(r for r in records if r.id in (ended, running, never))
 
-    assert wait_until(lambda: accounted(backend)) == accounted(commands)
+    wait_until(lambda: accounted(commands).keys() == {ended, never})
+    assert accounted(backend) == accounted(commands)
 
 
 def measured(records):

@@ -69,19 +69,22 @@ def test_a_token_expires_on_its_way_with_a_submission(work, relay, files):
 
 
 @with_and_without_files
-def test_a_token_expires_in_mid_wait_and_its_file_is_renewed_late(work, files, tmp_path, caplog):
+def test_a_token_expires_in_mid_wait_and_its_file_is_renewed_late(work, relay, files, tmp_path):
     token = tmp_path / "token"
     token.write_text(slurm("scontrol", "token"))
-    site = site_for("rest", files=files, token_command=None, token_file=str(token))
-    job_id = work.submit(Client(config=site)).id
+    site = site_for("rest", url=relay.url, files=files, token_command=None, token_file=str(token))
+    job = work.submit(Client(config=site))
 
-    token.write_text(slurm("scontrol", "token", "lifespan=3"))
-    job = Client(config=site).job(job_id)
-    job.add_done_callback(lambda _: None)
-    wait_until(lambda: "rejected the expired token" in caplog.text)
-    token.write_text(slurm("scontrol", "token"))
-    assert job.status().state == "RUNNING"
-    work.assert_ran_once_as(job)
+    token.write_text(slurm("scontrol", "token", "lifespan=2"))
+    with ThreadPoolExecutor() as threads:
+        waiting = threads.submit(lambda: Client(config=site).job(job.id).wait(200))
+        wait_for_expiry(token.read_text())
+        relay.calls.clear()
+        wait_until(lambda: len(relay.calls) >= 2, what="polls with the expired token")
+        token.write_text(slurm("scontrol", "token"))
+        assert not waiting.done()
+        work.assert_ran_once_as(job)
+        assert waiting.result().state == "COMPLETED"
 
 
 @with_and_without_files
@@ -138,7 +141,7 @@ def test_ssh_drops_in_mid_wait_and_stays_away(work, control, daemons, caplog):
         work.wait_until_running()
         daemons("stop", "sshd")
         slurm(*drop)
-        wait_until(lambda: "Connection refused" in caplog.text or "dropped" in caplog.text)
+        wait_until(lambda: "ssh to localhost" in caplog.text)
         work.finish()
         daemons("start", "sshd")
         work.assert_ran_once_as(job)

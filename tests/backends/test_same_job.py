@@ -10,8 +10,9 @@ from logisched import Client
 from logisched.model.classes import BUILT_IN, JobClass
 from logisched.model.errors import Unsupported
 from logisched.model.request import Request
+from logisched.slurm import description
 from logisched.testing import wait_until
-from tests.backends.helpers import OTHER_BACKENDS, access_to, recorded, release
+from tests.backends.helpers import OTHER_BACKENDS, access_to, recorded, release, slurm
 
 pytestmark = pytest.mark.parametrize("backend", OTHER_BACKENDS)
 
@@ -55,7 +56,13 @@ BEYOND_PYSLURM = [
 FROM_25_11 = [GPU + f"nodes=4 segment=2 {flag}-segments" for flag in ("spread", "consolidate")]
 
 
-RESERVATION = ["Nodes=ALL", "Users=user", "StartTime=now+300days", "Duration=9000", "Flags=OVERLAP"]
+RESERVATION = [
+    "Nodes=gpu1,cpu1",
+    "Users=user",
+    "StartTime=now+300days",
+    "Duration=9000",
+    "Flags=OVERLAP",
+]
 GPU_OPTIONS = [
     {"gpus": 16, "segment": 2, "min_segment": 2, "gpu_type": "a100", "memory_per_gpu": "2G"},
     {"gpus": 5, "nodes": 2, "gpu_memory": "80GB", "gpu_partition": "production"},
@@ -135,7 +142,14 @@ def test_options_that_not_every_backend_has(backend, options):
 
 @pytest.mark.parametrize("name", BUILT_IN)
 def test_every_class_with_every_option(backend, name, tmp_path):
-    slurm("sudo", "scontrol", "create", "reservation", *RESERVATION, f"Name={tmp_path.name}")
+    slurm(
+        "sudo",
+        "scontrol",
+        "create",
+        "reservation",
+        *RESERVATION,
+        f"ReservationName={tmp_path.name}",
+    )
     with Client(backend="sbatch") as commands, Client(backend=backend) as client:
         parent = commands.submit(BUILT_IN["fill"](begin="1d"), ["true"])
         on_gpus = name in ("eta", "vision", "training", "fill")

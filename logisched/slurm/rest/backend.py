@@ -13,7 +13,7 @@ from logisched.model.connection import RestSettings
 from logisched.model.errors import QueueFull, Refused, Unavailable, Unsupported
 from logisched.model.records import JobRecord
 from logisched.model.request import Request
-from logisched.model.states import State
+from logisched.model.states import FINAL_STATES, State
 from logisched.model.tag import Tag
 from logisched.slurm.answers import may_be_a_full_queue
 from logisched.slurm.description import Description
@@ -28,6 +28,7 @@ _IDS_PER_URL = 400  # under the 8 KiB that proxies commonly allow
 _DETAILED_JOBS, _DETAILED_TASKS = 8, 100  # each job's details cost a call
 _SEARCHED_JOBS = 200  # one by one; beyond that, listing the whole queue is kinder
 _CLOCK_SKEW = 60
+_ENDED = [*sorted(FINAL_STATES - {State.LOST}), "REQUEUED", "RESIZING"]
 _FILTERED_OUT = 2172  # not pending any more
 
 
@@ -124,7 +125,8 @@ class RestBackend:
         return [job for job in everything if ended or not job.state.final]
 
     def accounting(self, since: float, until: float) -> list[JobRecord]:
-        return self._accounted(start_time=max(1, int(since)), end_time=math.ceil(until))
+        window = {"start_time": max(1, int(since)), "end_time": math.ceil(until)}
+        return self._accounted(state=_ENDED, **window)  # with states, it selects on the end
 
     def close(self) -> None:
         self._api.close()

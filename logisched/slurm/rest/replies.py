@@ -1,16 +1,14 @@
 """slurmrestd's JSON as records. It is the same from v0.0.40 on, wherever it is read here."""
 
 import re
-from collections.abc import Mapping
 
 from logisched.model.cluster import Limits, Node
 from logisched.model.records import JobRecord
 from logisched.model.states import State
-from logisched.model.units import mebibytes
 from logisched.slurm.answers import exit_code, job_id
-from logisched.slurm.ids import JobId
 from logisched.slurm.nodes import is_usable, parse_gres
 from logisched.slurm.rest.api import Json
+from logisched.slurm.values import NO_NODES, Amounts, parse_tres, task_count
 
 _NO_VALUE = 2**32 - 2
 # The flags that squeue shows in place of the base state, in its order.
@@ -106,18 +104,18 @@ def _live_job(job: Json) -> JobRecord:
         time_limit=_seconds(job["time_limit"]),
         reason=job["state_reason"],
     )
-    amounts = _amounts(job["tres_alloc_str"] if ran else job["tres_req_str"])
-    return _completed(record, job, amounts, _gpus(amounts) or _gpus_outside_tres(job))
+    amounts = parse_tres(job["tres_alloc_str"] if ran else job["tres_req_str"])
+    per_node = job["gres_detail"] or [job["tres_per_node"]] * (amounts.nodes or 1)
+    return _completed(record, job, _or_gpus_in(amounts, ",".join(per_node), job["tres_per_job"]))
 
 
 def _accounted_job(job: Json) -> JobRecord:
     times, array, state = job["time"], job["array"], _state(job["state"]["current"])
-    ran = job["nodes"] not in ("", "None assigned")
+    ran = job["nodes"] not in NO_NODES
     tasks = _tasks_in_mask(array["task"]) if array["task"] else _number(array["task_id"])
     steps = job.get("steps") or ()
     cpu_time = times["total"]["seconds"] + times["total"]["microseconds"] / 1e6
-    used = [_listed_amounts(step["tres"]["requested"]["total"]) for step in steps]
-    peak_memory = max((amounts.get("mem", 0) for amounts in used), default=0)
+    used = [_counts(step["tres"]["requested"]["total"]) for step in steps]
     record = JobRecord(
         id=job_id(job["job_id"], array["job_id"], tasks, job["het"]["job_id"]),
         state=state,
@@ -130,15 +128,17 @@ def _accounted_job(job: Json) -> JobRecord:
         time_limit=_seconds(times["limit"]),
         reason=job["state"]["reason"],
         cpu_seconds=cpu_time or None,
-        peak_memory_mib=peak_memory / 2**20 or None,
+        peak_memory_mib=max((one.get("mem", 0) / 2**20 for one in used), default=0) or None,
+        gpu_utilization=max(
+            (one["gres/gpuutil"] / 100 for one in used if "gres/gpuutil" in one), default=None
+        ),
     )
-    amounts = _listed_amounts(job["tres"]["allocated" if ran else "requested"])
-    return _completed(record, job, amounts, _gpus(amounts) or parse_gres(job["used_gres"]))
+    counts = _counts(job["tres"]["allocated" if ran else "requested"])
+    amounts = parse_tres(",".join(f"{name}={count}" for name, count in counts.items()))
+    return _completed(record, job, _or_gpus_in(amounts, job["used_gres"]))
 
 
-def _completed(
-    record: JobRecord, job: Json, amounts: Mapping[str, int], gpus: Mapping[str, int]
-) -> JobRecord:
+def _completed(record: JobRecord, job: Json, amounts: Amounts) -> JobRecord:
     """Add what the controller and accounting spell alike."""
     return record._replace(
         name=job["name"],
@@ -147,15 +147,11 @@ def _completed(
         qos=job["qos"],
         cluster=job["cluster"],
         node_list=job["nodes"] if record.start else "",
-        nodes=amounts.get("node"),
-        cpus=amounts.get("cpu"),
-        memory_mib=amounts.get("mem"),
-        gpus=sum(gpus.values()) if amounts else None,
-        gpu_type=next(iter(gpus)) if len(gpus) == 1 else "",
         exit_code=_exit_code(job["exit_code"]) if record.state.final else None,
         step_exit_code=_exit_code(job["derived_exit_code"]),
         restarts=job.get("restart_cnt", 0),
-        count=sum(map(len, JobId.parse(record.id).tasks)) or 1,
+        count=task_count(record.id),
+        **amounts._asdict(),
     )
 
 
@@ -191,24 +187,12 @@ def _exit_code(outcome: Json) -> int | None:
     return exit_code(_number(outcome["return_code"]), _number(outcome["signal"]["id"]))
 
 
-def _amounts(tres: str) -> dict[str, int]:
-    pairs = re.findall(r"(?:^|,)(cpu|mem|node|gres/gpu(?::[^=]+)?)=([^,]+)", tres)
-    return {name: int(text) if text.isdecimal() else mebibytes(text) for name, text in pairs}
-
-
-def _listed_amounts(tres: list[Json]) -> dict[str, int]:
+def _counts(tres: list[Json]) -> dict[str, int]:
     return {f"{one['type']}/{one['name']}".rstrip("/"): one["count"] for one in tres}
 
 
-def _gpus(amounts: Mapping[str, int]) -> dict[str, int]:
-    """By type. The plain count includes the typed ones."""
-    prefix = "gres/gpu:"
-    typed = {name.removeprefix(prefix): n for name, n in amounts.items() if name.startswith(prefix)}
-    untyped = amounts.get("gres/gpu", 0) - sum(typed.values())
-    return typed | {"": untyped} if untyped > 0 else typed
-
-
-def _gpus_outside_tres(job: Json) -> dict[str, int]:
-    """For a site that does not account for GPUs."""
-    per_node = job["gres_detail"] or [job["tres_per_node"]] * (_number(job["node_count"]) or 1)
-    return parse_gres(",".join(per_node)) or parse_gres(job["tres_per_job"])
+def _or_gpus_in(amounts: Amounts, *gres: str) -> Amounts:
+    """A site that does not account for GPUs leaves them out of TRES."""
+    if amounts.gpus or not (gpus := next(filter(None, map(parse_gres, gres)), None)):
+        return amounts
+    return amounts._replace(gpus=sum(gpus.values()), gpu_type=min(gpus) if len(gpus) == 1 else "")

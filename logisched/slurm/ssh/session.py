@@ -1,8 +1,10 @@
 """Bash programs, run on a login node over one shared OpenSSH connection."""
 
+import hashlib
 import os
 import re
 import shutil
+import socket
 import subprocess
 import threading
 import weakref
@@ -78,7 +80,7 @@ def _missing_options(configured: Sequence[str]) -> list[str]:
     """Sharing and keep-alives, where the user's own config leaves them out."""
     options = []
     if not any(line.startswith("controlpath ") for line in configured):
-        options.append(f"ControlPath={_socket_folder()}/%C")
+        options.append(f"ControlPath={_socket_path(configured)}")
     if "controlmaster false" in configured:
         options.append("ControlMaster=auto")
     if "controlpersist no" in configured:
@@ -90,12 +92,15 @@ def _missing_options(configured: Sequence[str]) -> list[str]:
     return options
 
 
-def _socket_folder() -> str:
+def _socket_path(configured: Sequence[str]) -> str:
+    """The same for programs that would make the same connection, from the same network."""
     folder = f"/tmp/logisched-ssh-{os.geteuid()}"  # a socket's path must be short
     files = LocalFiles()
     files.make_folder(folder)
     files.check_private(folder)
-    return folder
+    network = os.path.realpath("/proc/self/ns/net").rpartition("/")[2]  # containers may share /tmp
+    identity = repr((socket.gethostname(), network, configured))
+    return f"{folder}/{hashlib.sha256(identity.encode()).hexdigest()[:32]}"
 
 
 def _as_arguments(options: Sequence[str]) -> list[str]:
