@@ -1,4 +1,6 @@
 import json
+import re
+from pathlib import Path
 
 import pytest
 from typer.testing import CliRunner
@@ -75,3 +77,14 @@ def test_the_philly_trace_runs_on_real_topologies(shared_data, name):
 def test_bad_options_are_refused_with_their_cause(arguments, message):
     with pytest.raises(InputError, match=message):
         simulate(*arguments)
+
+
+def test_the_docs_examples_run(tmp_path, monkeypatch):
+    page = (Path(__file__).parents[3] / "docs/simulation.md").read_text(encoding="utf-8")
+    monkeypatch.chdir(tmp_path)
+    names = {}
+    for code in re.findall(r"```python\n(.*?)```", page, re.DOTALL):
+        exec(code, names)
+    assert names["outcome"].summary().jobs == 400
+    for arguments in re.findall(r"^logisched simulate (.*)", page, re.MULTILINE):
+        assert "occupancy" in simulate(*arguments.split()).lower()
