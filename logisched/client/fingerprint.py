@@ -1,5 +1,6 @@
 """A digest of some work that is the same in every process, which a pickle's bytes are not."""
 
+import dis
 import hashlib
 import pickle
 from collections.abc import Iterator
@@ -40,7 +41,7 @@ def _parts(value: Any) -> list[Any]:
     if isinstance(value, FunctionType) and (
         value.__module__ == "__main__" or "<" in value.__qualname__
     ):
-        used = {name: value.__globals__.get(name) for name in _names(value.__code__)}
+        used = {name: value.__globals__.get(name) for name in _globals_used(value.__code__)}
         cells = [cell.cell_contents for cell in value.__closure__ or ()]
         return [value.__code__, value.__defaults__, value.__kwdefaults__, cells, used]
     if isinstance(value, type | FunctionType):
@@ -53,6 +54,8 @@ def _parts(value: Any) -> list[Any]:
     return [cloudpickle.dumps(value)]
 
 
-def _names(code: CodeType) -> set[str]:
-    inner = (_names(constant) for constant in code.co_consts if isinstance(constant, CodeType))
-    return set(code.co_names).union(*inner)
+def _globals_used(code: CodeType) -> set[str]:
+    own = {step.argval for step in dis.get_instructions(code) if step.opname == "LOAD_GLOBAL"}
+    return own.union(
+        *(_globals_used(each) for each in code.co_consts if isinstance(each, CodeType))
+    )

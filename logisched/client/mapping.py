@@ -52,6 +52,9 @@ def submit_arrays(
         chunk = calls[start : start + tasks * pack]
         try:
             submission = submit(cluster, keyed, Calls(function, chunk, pack, identity))
+        except KeyboardInterrupt as interrupt:
+            interrupt.add_note(f"{start} items were submitted, and go on: see `logisched list`.")
+            raise
         except LogischedError as error:
             if not all(job.done() for job in jobs):
                 last_progress = time.monotonic()

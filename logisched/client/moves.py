@@ -2,7 +2,6 @@
 
 import json
 import logging
-import secrets
 import time
 from dataclasses import replace
 from typing import Any
@@ -10,7 +9,7 @@ from typing import Any
 from logisched.client import dependencies
 from logisched.client.cluster import Cluster
 from logisched.client.planner import candidates
-from logisched.client.record import Record
+from logisched.client.record import Record, new_token
 from logisched.client.requests import complete, describe, log_pattern
 from logisched.client.submission import MOVED, Submission
 from logisched.client.submitter import send
@@ -184,7 +183,7 @@ def _was_lost(submission: Submission, record: Record) -> bool:
 def _copy_to(target: Cluster, source: Cluster, record: Record) -> Record:
     """Give a submission a folder on another cluster."""
     call = source.files.read(f"{source.store.folder(record.token)}/{layout.CALL}")
-    changes: dict[str, Any] = {"token": record.token[:-10] + secrets.token_hex(5)}
+    changes: dict[str, Any] = {"token": new_token()[0]}
     if not target.access.on_cluster:
         changes |= {"environment": None, "checksums": {}}
     if call:

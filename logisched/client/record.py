@@ -1,6 +1,8 @@
 """What was submitted, kept so that any later process can follow or replace it."""
 
 import json
+import secrets
+import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -12,6 +14,19 @@ from logisched.model.tag import Tag
 from logisched.model.units import seconds
 from logisched.runtime import layout
 from logisched.slurm.script import Kind
+
+TOKEN_PATTERN = r"[0-9a-f]{23}"
+
+
+def new_token() -> tuple[str, float]:
+    """A name for a submission, and the time. Tokens start with that, so they sort by age."""
+    now = time.time()
+    return f"{int(now * 1e6):013x}{secrets.token_hex(5)}", now
+
+
+def token_age(token: str) -> float:
+    """How many seconds ago a token was made."""
+    return time.time() - int(token[:13], 16) / 1e6
 
 
 @dataclass(frozen=True)

@@ -1,10 +1,11 @@
 """One user's job folders on one cluster, and the indexes from ids and keys to them."""
 
 import hashlib
+import re
 import time
 from functools import cached_property
 
-from logisched.client.record import Record
+from logisched.client.record import TOKEN_PATTERN, Record
 from logisched.runtime import layout
 from logisched.slurm.files import Files
 
@@ -57,7 +58,8 @@ class Store:
 
     def tokens(self) -> list[str]:
         """Every submission, oldest first."""
-        return sorted(self.files.listings([f"{self.root}/{_JOBS}"])[0])
+        [names] = self.files.listings([f"{self.root}/{_JOBS}"])
+        return sorted(name for name in names if re.fullmatch(TOKEN_PATTERN, name))
 
     def index(self, job_id: str, token: str) -> None:
         """Note whose id this is. Slurm recycles ids, so the latest owner wins."""

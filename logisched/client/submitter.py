@@ -2,6 +2,7 @@
 
 import itertools
 import time
+from contextlib import suppress
 from dataclasses import replace
 
 from logisched.client import dependencies
@@ -18,6 +19,7 @@ from logisched.model.errors import (
     NeverSent,
     Refused,
     SlurmError,
+    StorageError,
     Unavailable,
 )
 from logisched.model.request import Request
@@ -99,13 +101,18 @@ def send(cluster: Cluster, record: Record, request: Request, generation: int = 0
         if not generation and (held := files.claim(claim, layout.ABANDONED)) != layout.ABANDONED:
             interrupt.add_note(f"Job {held} was submitted, and goes on.")
         raise
-    holder = files.claim(claim, sent)
+    try:
+        holder = files.claim(claim, sent)
+    except StorageError as error:  # such as a full disk
+        cluster.patiently(lambda: cluster.backend.cancel([sent]))
+        raise StorageError(f"Job {sent} was withdrawn, as it cannot be recorded: {error}") from None
     if holder.partition("@")[0] != sent.partition("@")[0]:
         cluster.patiently(lambda: cluster.backend.cancel([sent]))
         if holder == layout.ABANDONED:
             raise NeverSent("Another caller with the same key gave up on it. Submit it again.")
         sent = holder
-    cluster.store.index(sent, record.token)
+    with suppress(StorageError):  # the job's tag also leads to its folder
+        cluster.store.index(sent, record.token)
     return sent
 
 
@@ -118,7 +125,7 @@ def _arrived(cluster: Cluster, record: Record, generation: int) -> str | None:
     return next((job_id for job_id in found if job_id not in listing.values()), None)
 
 
-def _explained(error: SlurmError, request: Request, may_run: bool) -> SlurmError:
+def _explained(error: SlurmError, StorageError, request: Request, may_run: bool) -> SlurmError:
     if may_run:
         return MayHaveArrived(f"The job {request.name!r} may or may not be queued: {error}")
     kind = NeverSent if isinstance(error, Unavailable) else type(error)

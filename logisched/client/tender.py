@@ -10,6 +10,7 @@ from logisched.client import lookup, moves
 from logisched.client.cluster import Clusters
 from logisched.client.submission import Submission
 from logisched.client.watcher import SUSTAINED_POLL, Watcher
+from logisched.model.site import Site
 
 
 def hand_over(clusters: Clusters, submissions: list[Submission]) -> None:
@@ -17,7 +18,8 @@ def hand_over(clusters: Clusters, submissions: list[Submission]) -> None:
     if not (ids := [each.id for each in submissions if moves.may_still_move(each)]):
         return
     home = clusters.home
-    orders = (clusters.site, home.name, home.connection.backend, home.connection.folder, ids)
+    site = Site.model_construct(**dict(clusters.site))  # without its cache of the driver's classes
+    orders = (site, home.name, home.connection.backend, home.connection.folder, ids)
     tender = subprocess.Popen(
         [sys.executable, "-P", "-m", __name__],
         stdin=subprocess.PIPE,

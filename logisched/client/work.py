@@ -3,9 +3,7 @@
 import hashlib
 import json
 import os
-import secrets
 import sys
-import time
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -13,7 +11,7 @@ from typing import Any, NamedTuple
 from logisched.client import sources
 from logisched.client.cluster import Cluster
 from logisched.client.fingerprint import fingerprint
-from logisched.client.record import Record
+from logisched.client.record import Record, new_token
 from logisched.model.classes import JobClass
 from logisched.model.errors import InputError, Unsupported
 from logisched.slurm.script import MAX_BYTES
@@ -69,23 +67,18 @@ def as_work(what: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Work:
 
 def prepare(work: Work, spec: JobClass, cluster: Cluster) -> tuple[Record, bytes | None]:
     """A new submission's record, and its `call` file if it is a function."""
-    token = f"{time.time_ns() // 1000:013x}{secrets.token_hex(5)}"  # they sort by age
-    identity = work.identity or (work.function, work.calls) if isinstance(work, Calls) else work
-    common: dict[str, Any] = {
-        "token": token,
-        "requested": time.time(),
-        "spec": spec,
-        "fingerprint": fingerprint((tuple(identity), dict(spec.env))) if spec.key else "",
-    }
     if isinstance(work, Program):
-        pinned = spec.pin_source and cluster.access.on_cluster and not spec.container
-        checksums = _checksums(work.argv, spec.workdir or ".") if pinned and not work.source else {}
+        pinned = spec.pin_source and cluster.access.on_cluster and not work.source
         return Record(
+            *new_token(),
+            spec,
             kind="script" if work.source else "command",
             argv=work.argv,
             source=work.source,
-            checksums=checksums,
-            **common,
+            checksums=_checksums(work.argv, spec.workdir or ".")
+            if pinned and not spec.container
+            else {},
+            fingerprint=_identity(spec, tuple(work)),
         ), None
 
     if not cluster.access.shares_files:
@@ -94,15 +87,22 @@ def prepare(work: Work, spec: JobClass, cluster: Cluster) -> tuple[Record, bytes
             'Set files = "shared" or "ssh" for this cluster, or submit a command.'
         )
     snapshot = cluster.store.share(*sources.snapshot()) if spec.pin_source else ""
+    call = _call_file(work, snapshot, spec.requeue)
     argv, archive = interpreter(spec, cluster)
     return Record(
+        *new_token(),
+        spec,
         kind="function",
         argv=argv,
+        fingerprint=_identity(spec, work.identity or (work.function, work.calls)),
         blobs=[path for path in (snapshot, archive) if path],
         items=len(work.calls) if work.pack else 0,
         pack=work.pack or 1,
-        **common,
-    ), _call_file(work, snapshot, spec.requeue)
+    ), call
+
+
+def _identity(spec: JobClass, work: object) -> str:
+    return fingerprint((work, dict(spec.env))) if spec.key else ""
 
 
 def interpreter(spec: JobClass, cluster: Cluster) -> tuple[list[str], str]:
