@@ -38,4 +38,5 @@ $(BIN)/python:
 # The stem names an extra.
 .venv/installed-%: pyproject.toml constraints.txt | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable '.[$*]'
+	$(BIN)/python -m compileall -q logisched cli workloads
 	@touch $@

@@ -210,7 +210,8 @@ class MiniCluster:
                     stdin_open=self._temporary,
                     auto_remove=self._temporary,
                     name=self._container_name,
-                    hostname="login",
+                    # Clusters share /tmp, where programs such as ssh keep files by host name.
+                    hostname=f"login.{self.name}",
                     labels={
                         SETUP_LABEL: setup.fingerprint(),
                         PYTHON_LABEL: "host" if setup.host_python else "built",

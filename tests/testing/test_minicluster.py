@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import signal
 import stat
 import subprocess
@@ -75,6 +76,12 @@ def test_the_user_is_no_slurm_administrator_and_has_this_python(mini_cluster):
         ["srun", "python", "-c", "import logisched; print(logisched.__file__)"]
     )
     assert where.stdout.strip() == sys.modules["logisched"].__file__
+
+
+def test_a_job_that_exports_nothing_gets_the_login_environment(mini_cluster, tmp_path):
+    job = "sbatch --wait --export=NONE --output=log --wrap 'echo $HOME; which logisched'"
+    mini_cluster.run(job, cwd=tmp_path, timeout=120)
+    assert re.fullmatch(r"/users/user\n/.*/logisched\n", (tmp_path / "log").read_text())
 
 
 def test_the_policy_is_the_compilers(mini_cluster):
