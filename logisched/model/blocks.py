@@ -23,11 +23,6 @@ def fixed_segment(nodes: int, block_size: int) -> int | None:
     return next((size for size in legal if 1 < size <= limit), None)
 
 
-def usable_nodes(free_per_block: Iterable[int], segment: int) -> int:
-    """How many of the free nodes form whole segments."""
-    return sum(free - free % segment for free in free_per_block)
-
-
 class FreeBlocks:
     """The free nodes of each block, indexed so that no question has to scan every block."""
 

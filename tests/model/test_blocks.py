@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from logisched.model.blocks import FreeBlocks, fixed_segment, legal_segments, usable_nodes
+from logisched.model.blocks import FreeBlocks, fixed_segment, legal_segments
 
 free_counts = st.lists(st.integers(0, 18), min_size=1, max_size=12)
 
@@ -62,7 +62,7 @@ def test_segments_are_placed_as_if_one_at_a_time(free, nodes, data):
 
     assert blocks.place(nodes, segment) == expected
     assert blocks.fits(nodes, segment) == (expected is not None)
-    assert blocks.usable(segment) == usable_nodes(free, segment)
+    assert blocks.usable(segment) == sum(count // segment * segment for count in free)
 
 
 @given(free_counts, free_counts, st.integers(1, 60))

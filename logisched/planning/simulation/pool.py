@@ -86,7 +86,7 @@ class Pool:
         return (attempt for _, _, attempt in self._by_deadline)
 
     def preemptable(self, qos_names: Sequence[str]) -> Iterator[Attempt]:
-        """Victims in Slurm's order: by QoS and then the fewest nodes, or the youngest first."""
+        """Victims in Slurm's order: by QoS, node count and job id, or else the youngest first."""
         if self._youngest_first:
             groups = [reversed(same) for qos in qos_names for same in self._by_qos[qos].values()]
             yield from heapq.merge(*groups, key=lambda attempt: -attempt.start)
@@ -94,7 +94,7 @@ class Pool:
         for qos in qos_names:
             by_size = self._by_qos[qos]
             for size in sorted(by_size):
-                yield from by_size[size]
+                yield from sorted(by_size[size], key=lambda attempt: attempt.job.id)
 
     def _change_room(self, nodes: list[int], change: int) -> None:
         for node in nodes:
