@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 _LEASE_MARGIN_SECONDS = 60.0
-_PASSING = (SlurmError, StorageError, ServiceError)
+_PASSING_TROUBLE = (SlurmError, StorageError, ServiceError)
 
 
 @dataclass(frozen=True)
@@ -65,7 +65,7 @@ class _Planned(NamedTuple):
 
 
 class Controller:
-    """Scales services and releases deferred jobs. It keeps no state that a restart would miss."""
+    """Scales services and releases deferred jobs. A new one carries on from what it sees."""
 
     def __init__(
         self, client: "Client", settings: ControlSettings | None = None, *, dry_run: bool = False
@@ -77,7 +77,7 @@ class Controller:
         pause = 2 * (self.settings.interval + self.settings.budget).total_seconds()
         self._lease = Lease(client.files, f"{client.folder}/control", pause + _LEASE_MARGIN_SECONDS)
         self._planned: _Planned | None = None
-        self._must_replan = False
+        self._unfinished = False
 
     def __enter__(self) -> Self:
         self._hold_lease()
@@ -99,7 +99,7 @@ class Controller:
             due = time.monotonic() + self.settings.interval.total_seconds()
             try:
                 result = self.step()
-            except _PASSING as error:
+            except _PASSING_TROUBLE as error:
                 log.warning("This round is skipped: %s", error)
                 result = None
             yield result
@@ -114,7 +114,6 @@ class Controller:
         actions = []
         if reason := self._reason_to_plan(now, snapshot):
             self._planned = _Planned(now, snapshot, decide(snapshot, self.settings))
-            self._must_replan = True  # unless all of it is carried out
             actions += self._carry_out(self._planned, handles)
         if not self._dry_run:
             self._hold_lease()
@@ -136,28 +135,28 @@ class Controller:
             "jobs or GPUs changed": snapshot.work != before.work,
             "demand changed": snapshot.demand != before.demand,
             "a step passed": now - self._planned.at >= self.settings.step.total_seconds(),
-            "an action failed": self._must_replan,
+            "an action failed": self._unfinished,
         }
         return next((reason for reason, holds in reasons.items() if holds), None)
 
     def _carry_out(self, planned: _Planned, handles: Mapping[str, "Job[Any]"]) -> list[str]:
         """Services first, so that their replicas are ahead of the jobs in Slurm's queue."""
+        # A scaling that failed half-way has changed what is wanted, but started no replica.
+        retrying, self._unfinished = self._unfinished, True
         actions, failed = [], False
         for service in planned.snapshot.services:
-            if (replicas := planned.decision.replicas[service.name]) != service.wanted:
+            replicas = planned.decision.replicas[service.name]
+            if replicas != service.wanted or (retrying and service.ready < replicas):
                 self._scale(service, replicas)
                 actions.append(f"scale {service.name} from {service.wanted} to {replicas}")
         for start in planned.decision.releases:
             try:
                 self._release(handles[start.job.id], start)
                 actions.append(f"release {start.job.id} on {start.gpus} GPUs")
-            except (
-                *_PASSING,
-                InputError,
-            ) as error:  # one job's trouble must not keep back the others
+            except (*_PASSING_TROUBLE, InputError) as error:  # the others still go
                 log.warning("Job %s could not be released: %s", start.job.id, error)
                 failed = True
-        self._must_replan = failed
+        self._unfinished = failed
         return actions
 
     def _scale(self, state: ServiceState, replicas: int) -> None:

@@ -120,9 +120,8 @@ class Observer:
             states.append(
                 tracker.observe(now, status.wanted, status.replicas, gpus, service.history)
             )
-            job_ids |= {
-                j.job_id for j in Store(self._client.files, self._client.folder, name).jobs()
-            }
+            store = Store(self._client.files, self._client.folder, name)
+            job_ids |= {job.job_id for job in store.jobs()}  # also those not yet ready
         return states, job_ids
 
     def _running(

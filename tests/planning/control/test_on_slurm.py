@@ -5,13 +5,15 @@ import subprocess
 import sys
 import time
 from datetime import UTC, datetime
+from unittest.mock import Mock
 
 import pytest
 import urllib3
 
-from logisched import Client, ConfigError, Eta, Planned, State, Training
+from logisched import Client, ConfigError, Eta, Planned, State, Training, Unavailable
 from logisched.model.control import ControlSettings
 from logisched.planning.control import AnotherController, Controller
+from logisched.planning.control.metrics import ControlMetrics
 from logisched.testing import wait_until
 
 CONFIG = """
@@ -181,3 +183,14 @@ def test_settings_that_do_not_fit_the_cluster_are_refused(client, fields, messag
     unfit = ControlSettings(services={"eta": {"requests_per_replica": 1}}, **fields)
     with pytest.raises(ConfigError, match=message):
         Controller(client, unfit, dry_run=True).step()
+
+
+def test_a_round_that_slurm_fails_is_skipped_and_shown_as_down(client, monkeypatch):
+    job, metrics = client.submit(batch(), SLEEP), ControlMetrics()
+    with Controller(client) as controller:
+        rounds = controller.run()
+        with monkeypatch.context() as patch:
+            patch.setattr(client.backend, "nodes", Mock(side_effect=Unavailable("no reply")))
+            metrics.record(next(rounds))
+        assert [s.value for family in metrics.collect() for s in family.samples] == [0]
+        assert next(rounds).actions == [f"release {job.id} on 1 GPUs"]
