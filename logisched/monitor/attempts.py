@@ -1,6 +1,7 @@
 """Job records as a data frame, with all that can be said of each attempt: class, fate, price."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from operator import itemgetter
 from typing import Any
 
 import polars as pl
@@ -36,9 +37,10 @@ def to_frame(
     rows: Iterable[Sequence[Any]], fields: Sequence[str] = JobRecord._fields
 ) -> pl.DataFrame:
     """Job records, or other rows of some of their fields, as a frame with `SCHEMA`."""
-    columns = dict(zip(fields, zip(*rows, strict=True), strict=False))
+    rows = list(rows)
     return pl.DataFrame(
-        pl.Series(name, columns.get(name, ()), kind, strict=False) for name, kind in SCHEMA.items()
+        pl.Series(name, list(map(itemgetter(fields.index(name)), rows)), kind, strict=False)
+        for name, kind in SCHEMA.items()
     )
 
 
@@ -102,6 +104,8 @@ def _lookup(
     """A function of some columns, called once for each distinct combination."""
     table = frame.select(keys).unique()
     values = pl.Series("value", [function(*row) for row in table.iter_rows()], kind)
+    if len(values) == 1:
+        return values.new_from_index(0, len(frame))
     joined = frame.select(keys).join(
         table.with_columns(values), keys, "left", maintain_order="left"
     )

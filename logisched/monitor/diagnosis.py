@@ -60,7 +60,7 @@ def diagnose(job_class: str, figures: Figures, patience: float, seen: Evidence) 
         .with_columns(pl.col("start").fill_null(until))
         .filter(pl.col("start") > since)
         .top_k(_LONGEST_WAITS, by=[pl.col("start") - pl.col("eligible"), "start"])
-        .collect()
+        .collect(engine="in-memory")
     )
     cause, why = _explain(job_class, waiters, seen) if len(waiters) else ("unclear", "")
     return Finding(
@@ -77,9 +77,9 @@ def _explain(job_class: str, waiters: pl.DataFrame, seen: Evidence) -> tuple[Cau
         )
 
     seen = _narrowed(seen, waiters["partition"].mode().sort()[0])
-    asked = [r for r in RESOURCES if waiters.select(held(r).sum()).item()]
+    asked = waiters.select(held(resource).sum() for resource in RESOURCES).row(0, named=True)
     # Without a known capacity, the most that was ever allocated at once stands in for it.
-    yardsticks = {r: seen.capacity.get(r) or seen.timeline.utilization(r, None).peak for r in asked}
+    yardsticks = {r: seen.capacity.get(r) or seen.timeline.peak(r) for r in RESOURCES if asked[r]}
     busy = {
         resource: seen.timeline.mean_during(resource, waiters["eligible"], waiters["start"]) / size
         for resource, size in yardsticks.items()

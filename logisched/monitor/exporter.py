@@ -1,5 +1,6 @@
 """Serves the latest reading over HTTP. A request never waits for Slurm, nor causes a call to it."""
 
+import gc
 import json
 import logging
 import socket
@@ -101,6 +102,7 @@ class Exporter:
         with self._drawing:
             if self._page is None or self._page[0] is not report:
                 self._page = report, render_html(report).encode()
+                gc.collect()  # charts are full of cycles
             return HTTPStatus.OK, "text/html; charset=utf-8", self._page[1]
 
     def run(self, stop: threading.Event) -> None:

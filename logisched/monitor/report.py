@@ -7,6 +7,7 @@ from typing import Any
 
 import polars as pl
 
+from logisched.model.classes import JobClass
 from logisched.model.cluster import Node, Topology
 from logisched.model.records import JobRecord
 from logisched.model.site import Site
@@ -55,10 +56,9 @@ class Report:
         return {"version": FORMAT_VERSION, **data.pop("overall"), **data}
 
 
-def promises(site: Site) -> dict[str, float]:
+def promises(classes: Mapping[str, JobClass]) -> dict[str, float]:
     """Each class's service level in seconds, where it has one."""
-    classes = site.job_classes().items()
-    return {name: seconds(job.service_level) for name, job in classes if job.service_level}
+    return {name: seconds(job.service_level) for name, job in classes.items() if job.service_level}
 
 
 def analyze(
@@ -83,17 +83,18 @@ def analyze(
     the rarest classes, partitions, teams and GPU types are counted together as `other`.
     """
     site = site or Site()
+    job_classes = site.job_classes()
     frame = conform(records) if isinstance(records, pl.DataFrame) else to_frame(records)
     since, until = _window(frame, since, until)
-    attempts = describe(_as_of(frame, until), site.job_classes(), site.costs)
+    attempts = describe(_as_of(frame, until), job_classes, site.costs)
     del frame  # it may be large
     attempts = attempts.filter(pl.col("end").is_null() | (pl.col("end") >= since))
     if max_groups:
         for dimension in DIMENSIONS:
-            known = list(site.job_classes()) if dimension == "job_class" else []
+            known = list(job_classes) if dimension == "job_class" else []
             attempts = fold_rare(attempts, dimension, max_groups, known)
 
-    promised = promises(site)
+    promised = promises(job_classes)
     overall, groups = compute_figures(attempts, promised, since, until)
     classes = groups["job_class"]
     hardware = survey(nodes, topology or Topology()) if nodes else None
@@ -105,11 +106,13 @@ def analyze(
     utilization, diagnosis = {}, []
     if sees_all_jobs:
         timeline = Timeline(attempts, max(since, complete_since or since), until)
-        utilization = {r: timeline.utilization(r, installed.get(r)) for r in RESOURCES}
-        utilization = {r: use for r, use in utilization.items() if use.peak}
+        in_use = filter(timeline.peak, RESOURCES)  # else it may just be unaccounted for
+        utilization = {r: timeline.utilization(r, installed.get(r)) for r in in_use}
         blocks = hardware.fragmentation if hardware else None
-        seen = Evidence(attempts, timeline, installed, nodes, blocks, _priorities(site))
-        diagnosis = list(_diagnose_all(classes, seen, site))
+        seen = Evidence(
+            attempts, timeline, installed, nodes, blocks, _priorities(job_classes, site)
+        )
+        diagnosis = list(_diagnose_all(classes, seen, promised, site))
     else:
         notes.append(ONLY_OWN_JOBS)
 
@@ -165,18 +168,15 @@ def analyze_dump(
     )
 
 
-def _priorities(site: Site) -> dict[str, int]:
+def _priorities(classes: Mapping[str, JobClass], site: Site) -> dict[str, int]:
     tiers = site.policy.tiers
-    return {
-        name: tiers[job.qos].priority
-        for name, job in site.job_classes().items()
-        if job.qos in tiers
-    }
+    return {name: tiers[job.qos].priority for name, job in classes.items() if job.qos in tiers}
 
 
-def _diagnose_all(classes: Mapping[str, Figures], seen: Evidence, site: Site) -> Iterator[Finding]:
+def _diagnose_all(
+    classes: Mapping[str, Figures], seen: Evidence, promised: Mapping[str, float], site: Site
+) -> Iterator[Finding]:
     """A finding for each class that waits too long, the most urgent class first."""
-    promised = promises(site)
     for name in sorted(classes, key=lambda name: -seen.priorities.get(name, 0)):
         # Half of a promise spent in the queue leaves little for the work.
         patience = promised[name] / 2 if name in promised else seconds(site.monitor.long_wait)

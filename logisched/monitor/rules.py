@@ -19,5 +19,5 @@ def render_rules(site: Site) -> str:
         undefined=jinja2.StrictUndefined,
     )
     return environment.from_string(text).render(
-        promises=promises(site), target=site.monitor.service_level_target
+        promises=promises(site.job_classes()), target=site.monitor.service_level_target
     )

@@ -1,6 +1,7 @@
 """How much was allocated at each moment, exactly, from the jobs' starts and ends."""
 
 from dataclasses import dataclass
+from typing import cast
 
 import polars as pl
 
@@ -58,39 +59,42 @@ class Timeline:
                 seconds=pl.col("time").shift(-1, fill_value=until) - pl.col("time"),
             )
             .filter(pl.col("seconds") > 0)
-            .collect()
+            .collect(engine="in-memory")
         )
+
+    def peak(self, resource: str) -> float:
+        """The most that was allocated at once."""
+        return cast(float, self._steps[resource].max())
 
     def utilization(self, resource: str, capacity: float | None) -> Utilization:
         """The mean, peak and variance of one resource, and its course."""
-        level, seconds, span = (
-            self._steps[resource],
-            self._steps["seconds"],
-            self.until - self.since,
-        )
-        mean = float((level * seconds).sum()) / span
-        variance = float(((level - mean) ** 2 * seconds).sum()) / span
+        level, share = pl.col(resource), pl.col("seconds") / (span := self.until - self.since)
+        mean = (level * pl.col("seconds")).sum() / span
         edges = pl.Series([self.since + span * point / POINTS for point in range(POINTS + 1)])
-        series = self._area_until(resource, edges).diff().drop_nulls() * POINTS / span
+        series = _area_until(resource, pl.lit(edges)).diff().drop_nulls() * POINTS / span
+        found = self._steps.select(
+            mean=mean,
+            variance=((level - mean) ** 2 * share).sum().round(9),
+            series=series.clip(0).round(3).implode(),
+        ).row(0, named=True)
         return Utilization(
             since=self.since,
             capacity=capacity,
-            mean=mean,
-            peak=self._steps.select(pl.col(resource).max()).item(),
-            variance=variance,
-            mean_ratio=ratio(mean, capacity),
-            ratio_variance=ratio(variance, capacity and capacity**2),
-            series=series.clip(0).round(3).to_list(),
+            peak=self.peak(resource),
+            mean_ratio=ratio(found["mean"], capacity),
+            ratio_variance=ratio(found["variance"], capacity and capacity**2),
+            **found,
         )
 
     def mean_during(self, resource: str, starts: pl.Series, ends: pl.Series) -> float:
         """The mean allocation over some spans of time, which may overlap."""
-        starts, ends = starts.clip(self.since, self.until), ends.clip(self.since, self.until)
-        area = self._area_until(resource, ends) - self._area_until(resource, starts)
-        return ratio(float(area.sum()), float((ends - starts).sum())) or 0.0
+        since, until = (pl.lit(times).clip(self.since, self.until) for times in (starts, ends))
+        area = _area_until(resource, until) - _area_until(resource, since)
+        return ratio(*self._steps.select(area=area.sum(), span=(until - since).sum()).row(0)) or 0.0
 
-    def _area_until(self, resource: str, times: pl.Series) -> pl.Series:
-        time, level = self._steps["time"], self._steps[resource]
-        area_before = (level * self._steps["seconds"]).cum_sum().shift(fill_value=0)
-        step = time.search_sorted(times, side="right") - 1
-        return area_before.gather(step) + level.gather(step) * (times - time.gather(step))
+
+def _area_until(resource: str, times: pl.Expr) -> pl.Expr:
+    time, level = pl.col("time"), pl.col(resource)
+    area_before = (level * pl.col("seconds")).cum_sum().shift(fill_value=0)
+    step = time.search_sorted(times, side="right") - 1
+    return area_before.gather(step) + level.gather(step) * (times - time.gather(step))

@@ -8,7 +8,7 @@ from typer.testing import CliRunner
 
 from logisched import Dispatch
 from logisched.model.errors import InputError
-from logisched_cli.main import app
+from logisched_cli.main import build_app
 from tests.monitor.helpers import MANUAL
 
 ROWS = (
@@ -22,7 +22,11 @@ def run(tmp_path, monkeypatch):
     def run(*arguments, config=""):
         (tmp_path / "site.toml").write_text(config)
         monkeypatch.setenv("LOGISCHED_CONFIG", str(tmp_path / "site.toml"))
-        return CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False).stdout
+        return (
+            CliRunner()
+            .invoke(build_app(), list(map(str, arguments)), catch_exceptions=False)
+            .stdout
+        )
 
     return run
 
@@ -80,7 +84,7 @@ def test_alerts_follow_the_classes_service_levels(run):
 
 def test_it_reports_on_the_local_backend(local_client):
     local_client.run(Dispatch(), ["true"])
-    metrics = CliRunner().invoke(app, ["export", "--once"], catch_exceptions=False).stdout
+    metrics = CliRunner().invoke(build_app(), ["export", "--once"], catch_exceptions=False).stdout
     assert 'logisched_queue_wait_seconds_count{job_class="dispatch"} 1.0' in metrics
 
 

@@ -34,7 +34,10 @@ def row(fields, **cells):
 
 def queued(job_id, **cells):
     usual = {"State": "RUNNING", "SubmitTime": "5", "RestartCnt": "0"}
-    return row(squeue.FIELDS, JobArrayID=job_id, **usual | cells)
+    shared = "".join(
+        (usual | cells).get(field, "") + squeue.WITHIN_SHARED for field in squeue.SHARED
+    )
+    return row([*squeue.OWN, "shared"], JobArrayID=job_id, shared=shared, **usual | cells)
 
 
 def test_gpus_that_the_site_leaves_out_of_tres_still_count():

@@ -1,6 +1,7 @@
 """export, report and top."""
 
 import logging
+import os
 import signal
 import sys
 import threading
@@ -125,6 +126,10 @@ def export(
     backend: Backend = None,
 ) -> None:
     """Serve metrics for Prometheus at /metrics, and the report at /."""
+    # Before polars loads. A daemon should give memory back, and not take a login node's every core.
+    os.environ.setdefault("_RJEM_MALLOC_CONF", "narenas:1,dirty_decay_ms:0,muzzy_decay_ms:0")
+    os.environ.setdefault("POLARS_MAX_THREADS", "2")
+
     from logisched import Client
     from logisched.config import load_site
     from logisched.monitor import Exporter, History, Monitor, history_path, render_rules
