@@ -64,7 +64,6 @@ def test_a_spreadsheet_export_reads_like_the_clean_file(from_csv):
     ("old", "new", "message"),
     [
         ("florist", "bakery", "2 stops have the id 'bakery'"),
-        ("school", "Total", "line 5: 'Total' looks like a row of totals"),
         ("120.5", "-1", "'bakery': demand must be"),
         ("09:30", "06:00", "latest is before earliest"),
         ("09:30", "930", "line 2: latest: '930' is no time of day"),
@@ -75,6 +74,10 @@ def test_a_spreadsheet_export_reads_like_the_clean_file(from_csv):
 def test_a_bad_stop_is_refused_with_its_cause(from_csv, old, new, message):
     with pytest.raises(InputError, match=message):
         from_csv(STOPS_CSV.replace(old, new))
+
+
+def test_a_row_of_totals_is_no_stop(from_csv):
+    assert from_csv(f"{STOPS_CSV}Total,210,53,445.5,,,50\n").stops == from_csv().stops
 
 
 def test_too_many_stops_are_refused(from_csv):

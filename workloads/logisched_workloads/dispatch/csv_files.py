@@ -77,8 +77,6 @@ def _ids(table: Table) -> list[str]:
     for row, name in enumerate(table.texts("id")):
         if not name:
             raise table.error(row, "id has no value.")
-        if name.casefold() in ("total", "totals", "grand total", "sum"):
-            raise table.error(row, f"{name!r} looks like a row of totals. Remove it.")
     return table.texts("id")
 
 

@@ -13,10 +13,7 @@ _MOST_LEGEND_ENTRIES = 2 * len(charts.PALETTE)
 
 def draw(plan: Plan, path: Path | str) -> None:
     """One line per route, with squares for depots and hollow dots for stops already served."""
-    if (
-        len({(v.stop.place.x, v.stop.place.y) for r in plan.routes for v in r.visits} - {(0, 0)})
-        < 1
-    ):
+    if not any(v.stop.place.x or v.stop.place.y for route in plan.routes for v in route.visits):
         raise InputError("There is nothing to draw: the plan has no stops with coordinates.")
     looks = cycle([(colour, line) for line in ("-", "--") for colour in charts.PALETTE])
     with charts.figure(7.5, 6.5) as chart:

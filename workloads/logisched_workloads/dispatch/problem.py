@@ -7,7 +7,7 @@ import random
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Annotated, Literal
+from typing import Literal
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,10 +19,8 @@ _LARGEST_NUMBER = 1e12
 _EARTH_RADIUS_KM = 6371.0088
 
 Matrix = NDArray[np.float64]
-Geometry = Annotated[
-    Literal["globe", "plane", "vrplib"],
-    "x and y are longitude and latitude, kilometres, or a VRPLIB file's own units",
-]
+Geometry = Literal["globe", "plane", "vrplib"]
+"""Whether x and y are longitude and latitude, kilometres, or a VRPLIB file's own units."""
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ from logisched_workloads.dispatch.problem import Problem, Stop
 from logisched_workloads.dispatch.progress import Progress, Start, assess
 from logisched_workloads.dispatch.search import Search
 
-HANDOVER_SECONDS = 8
+HANDOVER_SECONDS = 10
 """Kept back from the deadline, for the result to reach its caller."""
 
 MAX_SEEDS = 64

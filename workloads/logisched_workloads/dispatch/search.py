@@ -1,6 +1,7 @@
 """The search for short tours, on PyVRP."""
 
 import math
+import threading
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -47,10 +48,17 @@ class Search:
         tours: list[list[Stop]] = [[] for _ in self._starts]
         if (data := self._data) is None:
             return tours
-        # PyVRP releases the GIL while it searches.
-        with ThreadPoolExecutor(seeds) as pool:
-            solutions = pool.map(lambda seed: self._search(data, seed, must_end), range(seeds))
-            best = min(solutions, key=lambda found: (-found.num_clients(), found.distance()))
+        abandoned = threading.Event()
+
+        def search(seed: int) -> pyvrp.Solution:
+            return self._search(data, seed, lambda: abandoned.is_set() or must_end())
+
+        with ThreadPoolExecutor(seeds) as pool:  # PyVRP releases the GIL while it searches
+            try:
+                solutions = list(pool.map(search, range(seeds)))
+            finally:
+                abandoned.set()  # or Ctrl-C would wait for every search
+        best = min(solutions, key=lambda found: (-found.num_clients(), found.distance()))
         free = [list(twins) for twins in self._twins]
         for route in best.routes():
             stops = [self._stops[client] for client in _clients(route)]

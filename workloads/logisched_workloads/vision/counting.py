@@ -85,7 +85,7 @@ def count_images(
     )
     pack = math.ceil(len(paths) / shards) if shards else SHARD_SIZE
     counts, failure = [], None
-    jobs = client.submit_map(job_class or Vision(), count, paths, pack=pack)
+    jobs = client.submit_map(job_class or Vision(memory="4G"), count, paths, pack=pack)
     for path, job in zip(paths, jobs, strict=True):
         if error := job.exception():  # a shard that dies costs only the images that it had left
             failure = failure or error
