@@ -6,7 +6,7 @@ import pytest
 from typer.testing import CliRunner
 
 from logisched.model.errors import InputError
-from logisched_cli.main import app
+from logisched_cli.main import build_app
 
 SMALL = ["--racks", "4", "--days", "1", "--jobs", "200"]
 
@@ -18,7 +18,9 @@ def default_config(tmp_path, monkeypatch):
 
 
 def simulate(*arguments):
-    result = CliRunner().invoke(app, ["simulate", *map(str, arguments)], catch_exceptions=False)
+    result = CliRunner().invoke(
+        build_app(), ["simulate", *map(str, arguments)], catch_exceptions=False
+    )
     assert result.exit_code == 0, result.output
     return result.stdout
 
