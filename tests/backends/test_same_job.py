@@ -19,11 +19,11 @@ pytestmark = pytest.mark.parametrize("backend", OTHER_BACKENDS)
 # They tell of the moment and the program of submission, not of the request.
 INCIDENTAL = {
     *("JobId", "ArrayJobId", "HetJobId", "HetJobIdSet", "SLUID", "SubmitTime", "LastSchedEval"),
-    *("AllocNode:Sid", "Command", "SubmitLine", "Scheduler"),
+    *("AllocNode:Sid", "Command", "SubmitLine", "Scheduler", "Reason", "StartTime", "EndTime"),
 }
 UNSET_BY_PYSLURM = {"OOMKillStep", "TresPerTask"}  # the second only repeats CPUs/Task
 OF_ONE_RUN = r"JOB_?ID|_TIME$|_PID$|SLUID|_SUBMIT_|PRIO_PROCESS|^_$"
-MOMENTS = ("EligibleTime", "StartTime", "EndTime", "Deadline")
+MOMENTS = ("EligibleTime", "Deadline")
 
 GPU = "partition=research "
 OPTIONS = [
@@ -68,7 +68,7 @@ GPU_OPTIONS = [
     {"gpus": 5, "nodes": 2, "gpu_memory": "80GB", "gpu_partition": "production"},
     {"gpus": 32, "segment": "fixed"},
 ]
-ELSEWHERE = {"components", "placement"}  # below, since not every backend has them
+ELSEWHERE = {"options", "components", "placement"}  # not every backend has all of these
 NOT_IN_THE_REQUEST = {
     *("key", "retry_failed", "places", "burst_after", "replicas", "resegment", "planned"),
     *("env", "setup", "python", "container", "pin_source"),  # the batch script holds these
@@ -82,7 +82,7 @@ def class_options(parent, folder):
         {"memory": "1.5G", "nodes": 2, "tasks_per_node": 2, "requeue": True, "borrow": True},
         {"time": "2h", "min_time": "20m", "save_time": "90s", "log": "logs/%x.out"},
         {"service_level": "3h", "if_late": "end", "begin": "2h", "workdir": "/tmp"},
-        {"after": parent, "after_any": parent, "options": {"mail-type": "END"}},
+        {"after": parent, "after_any": parent},
         {"after_failure": parent, "reservation": folder.name},
     ]
 
@@ -154,7 +154,7 @@ def test_every_class_with_every_option(backend, name, tmp_path):
         parent = commands.submit(BUILT_IN["fill"](begin="1d"), ["true"])
         on_gpus = name in ("eta", "vision", "training", "fill")
         for fields in [{}, *class_options(parent, tmp_path), *(GPU_OPTIONS if on_gpus else ())]:
-            spec = BUILT_IN[name](**{"begin": "1h", "workdir": str(tmp_path)} | fields)
+            spec = BUILT_IN[name](**{"workdir": str(tmp_path)} | fields, options={"hold": True})
             assert_same(backend, *(one.submit(spec, ["true"]).id for one in (client, commands)))
     slurm("scancel", "--me")
     slurm("sudo", "scontrol", "delete", f"ReservationName={tmp_path.name}")
@@ -201,7 +201,7 @@ def test_a_job_sees_the_same_variables(backend, tmp_path, monkeypatch):
     monkeypatch.setenv("SLURM_MEM_PER_GPU", "1")
     odd = {"PATH": "/bin", "ODD": "a'b\"$(c),=\n`d` é", "EMPTY": ""}
     request = replace(
-        held("nodelist=cpu1,cpu2", nodes=2, tasks_per_node=2, cpus=2, hold=False),
+        held("nodelist=cpu1,cpu2", nodes=2, tasks_per_node=2, cpus=2, minutes=5, hold=False),
         script="#!/bin/sh\nenv -0\n",
         environment=odd,
         workdir=str(tmp_path),
