@@ -6,6 +6,7 @@
 import json
 import os
 import random
+import re
 import statistics
 import subprocess
 import sys
@@ -13,7 +14,9 @@ import tempfile
 import time
 import urllib.request
 from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager
 from datetime import UTC, datetime
+from itertools import islice
 from pathlib import Path
 
 from benchmarks.harness import Figure, move_to_login_node, report
@@ -21,8 +24,7 @@ from logisched.config import load_site
 from logisched.model.records import JobRecord
 from logisched.model.states import State
 from logisched.model.tag import Tag
-from logisched.monitor import Exporter, History, Monitor
-from logisched.slurm.connect import connect
+from logisched.monitor import History
 from logisched.testing import on_login_node, wait_until
 from logisched_cli.output import say
 
@@ -124,39 +126,51 @@ def dump(folder: Path) -> list[Figure]:
     ]
 
 
+@contextmanager
+def exporter(history: Path) -> Iterator[tuple[int, str]]:
+    """The real `logisched export`, as its process id and its URL, once it has figures."""
+    command = [*LOGISCHED, "export", "--port=0", "--interval=2s", f"--history={history}"]
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
+        try:
+            assert process.stderr
+            url = process.stderr.readline().split()[-1]
+            wait_until(lambda: "logisched_pending_jobs" in get(url))
+            yield process.pid, url
+        finally:
+            process.terminate()
+
+
+def get(url: str) -> str:
+    """A page's text."""
+    with urllib.request.urlopen(url) as reply:
+        return str(reply.read().decode())
+
+
+def metric(url: str, name: str) -> float:
+    """The sum of a metric's series."""
+    return sum(map(float, re.findall(rf"(?m)^logisched_{name}\b.* (\S+)$", get(url))))
+
+
 def history(folder: Path) -> list[Figure]:
-    """The real exporter process, on a million jobs of history."""
+    """The exporter on a million jobs of history."""
     say("Filling a history with a million jobs")
     path, jobs = folder / "history.sqlite", past_jobs(MILLION, time.time())
-    kept = History(load_site(), path)
-    for _ in range(MILLION // 50_000):
-        kept.record_accounting(job for _, job in zip(range(50_000), jobs, strict=False))
-    kept.close()
+    with closing(History(load_site(), path)) as kept:
+        for _ in range(MILLION // 50_000):
+            kept.record_accounting(islice(jobs, 50_000))
 
-    command = [*LOGISCHED, "export", "--port=0", "--interval=1s", f"--history={path}"]
-    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as exporter:
-        try:
-            assert exporter.stderr
-            url = exporter.stderr.readline().split()[-1]
-
-            def get(address: str) -> bytes:
-                with urllib.request.urlopen(address) as reply:
-                    return bytes(reply.read())
-
-            wait_until(lambda: b"logisched_queue_wait_p95_seconds" in get(url))
-            scrapes = []
-            for _ in range(300):  # some of these meet a refresh
-                scrapes.append(timed(lambda: get(url)) * 1000)
-                time.sleep(0.05)
-            get(url.removesuffix("metrics"))  # the page, which loads matplotlib
-            time.sleep(5)
-            status = Path(f"/proc/{exporter.pid}/status").read_text()
-        finally:
-            exporter.terminate()
+    with exporter(path) as (pid, url):
+        assert metric(url, "queue_wait_seconds_count") == MILLION
+        get(url.removesuffix("metrics"))  # the page, which loads matplotlib
+        scrapes = []
+        for _ in range(300):  # some of these meet a refresh
+            scrapes.append(timed(lambda: get(url)) * 1000)
+            time.sleep(0.05)
+        status = Path(f"/proc/{pid}/status").read_text()
     peak = int(status.partition("VmHWM:")[2].split()[0]) * 1024 / 1e6
     return [
         Figure("scrape, median", statistics.median(scrapes), "ms", at_most=20),
-        Figure("scrape, P95", sorted(scrapes)[284], "ms", at_most=20),
+        Figure("scrape, P95", statistics.quantiles(scrapes, n=20)[-1], "ms", at_most=20),
         Figure("exporter's peak memory, a million jobs kept", peak, "MB", at_most=200),
     ]
 
@@ -175,19 +189,23 @@ def queue(folder: Path) -> list[Figure]:
     )
     submit = ["xargs", "-L1", "-P4", "sbatch", "--quiet", "--time=5", "--wrap=true"]
     subprocess.run(submit, input="".join(lines), text=True, check=True, stderr=subprocess.DEVNULL)
+    return beside_squeue(folder)
 
-    site = load_site()
-    monitor = Monitor(connect(site.connection()), site, History(site, folder / "queue.sqlite"))
-    exporter = Exporter(monitor, interval=15)
-    first = exporter.refresh().report
-    assert first and first.overall.pending == QUEUED
+
+def beside_squeue(folder: Path) -> list[Figure]:
+    """Time bare squeue in each pause between the exporter's refreshes."""
 
     def squeue(*options: str) -> float:
         return timed(lambda: subprocess.run(["squeue", *options], capture_output=True, check=True))
 
-    pairs = [
-        (timed(exporter.refresh), squeue("-h", "-o", "%i|%T|%P|%q|%V|%S|%C|%r")) for _ in range(15)
-    ]
+    pairs = []
+    with exporter(folder / "queue.sqlite") as (_, url):
+        assert metric(url, "pending_jobs") == QUEUED
+        for _ in range(11):
+            previous = metric(url, "exporter_refresh_seconds")
+            while (latest := metric(url, "exporter_refresh_seconds")) == previous:
+                time.sleep(0.5)
+            pairs.append((latest, squeue("-h", "-o", "%i|%T|%P|%q|%V|%S|%C|%r")))
     refresh, bare = map(statistics.median, zip(*pairs, strict=True))
     return [
         Figure(f"full refresh, {QUEUED:,} queued", refresh, "s"),

@@ -30,6 +30,7 @@ class _Published(NamedTuple):
     counters: bytes = b""
     gauges: bytes = b""
     at: float = float("-inf")
+    seconds: float = 0.0
 
 
 class Exporter:
@@ -52,6 +53,7 @@ class Exporter:
 
     def refresh(self) -> Reading:
         """Read Slurm once, and publish the result."""
+        began = time.monotonic()
         before, reading = self._published.reading, self._monitor.refresh()
         for source in reading.errors.keys() - before.errors.keys():
             logger.warning("Slurm's %s cannot be read: %s", source, reading.errors[source])
@@ -70,15 +72,19 @@ class Exporter:
                 if str(error) not in self._told:
                     self._told.append(str(error))
                     logger.warning("%s gave no metrics: %s", type(collector).__name__, error)
-        self._published = _Published(reading, counters, gauges, self._clock())
+        self._published = _Published(
+            reading, counters, gauges, self._clock(), time.monotonic() - began
+        )
         return reading
 
     def metrics(self) -> bytes:
         """The latest metrics. Once they are stale, only counters and the exporter's health."""
         published = self._published
         fresh = self._is_fresh(published)
-        health = metrics.exposition(metrics.health_metrics(published.reading, self._clock(), fresh))
-        return health + published.counters + (published.gauges if fresh else b"")
+        health = metrics.health_metrics(published.reading, published.seconds, self._clock(), fresh)
+        return (
+            metrics.exposition(health) + published.counters + (published.gauges if fresh else b"")
+        )
 
     def respond(self, path: str) -> tuple[HTTPStatus, str, bytes]:
         """The status, content type and body for a path."""
@@ -150,5 +156,5 @@ class Exporter:
 
     def _is_fresh(self, published: _Published) -> bool:
         """False while a read hangs. A refresh that is always slow, as over REST, is allowed for."""
-        allowed = 2 * (self._interval + published.reading.seconds) + 30
+        allowed = 2 * (self._interval + published.seconds) + 30
         return self._clock() - published.at <= allowed

@@ -57,13 +57,13 @@ def exposition(families: Iterable[Metric]) -> bytes:
     return generate_latest(registry)
 
 
-def health_metrics(reading: Reading, now: float, fresh: bool) -> Iterator[Metric]:
+def health_metrics(reading: Reading, seconds: float, now: float, fresh: bool) -> Iterator[Metric]:
     """The exporter's own state, as of the scrape."""
     up = {s: fresh and s in reading.read_at and s not in reading.errors for s in SOURCES}
     ages = {source: now - at for source, at in reading.read_at.items()}
     yield _by("exporter_up", "Whether the last read of a source succeeded", "source", up)
     yield _by("exporter_data_age_seconds", "Time since a source last answered", "source", ages)
-    yield _single("exporter_refresh_seconds", "How long the last refresh took", reading.seconds)
+    yield _single("exporter_refresh_seconds", "How long the last refresh took", seconds)
     yield _single(
         "exporter_skipped_rows", "Unreadable rows in the last refresh", reading.skipped_rows
     )

@@ -39,7 +39,6 @@ class Reading:
     read_at: dict[str, float] = field(default_factory=dict)
     """When each source last answered."""
     skipped_rows: int = 0
-    seconds: float = 0.0
 
 
 class Monitor:
@@ -69,7 +68,7 @@ class Monitor:
 
     def refresh(self) -> Reading:
         """Read Slurm and compute the report."""
-        began, errors = time.monotonic(), dict[str, LogischedError]()
+        errors: dict[str, LogischedError] = {}
 
         def read(source: str, call: Callable[[], T]) -> T | None:
             try:
@@ -91,12 +90,7 @@ class Monitor:
         notes = [f"Slurm's {source} could not be read: {error}" for source, error in errors.items()]
         report = None if queue is None else self._report(queue, nodes, notes)
         return Reading(
-            report,
-            self._history.totals(),
-            errors,
-            dict(self._read_at),
-            self._skipped_rows,
-            time.monotonic() - began,
+            report, self._history.totals(), errors, dict(self._read_at), self._skipped_rows
         )
 
     def report(self) -> Report:

@@ -1,5 +1,6 @@
 """export, report and top."""
 
+import gc
 import logging
 import os
 import signal
@@ -19,6 +20,13 @@ if TYPE_CHECKING:
     from logisched.slurm.connect import Access
 
 app = typer.Typer()
+
+# Read by polars as it loads: one thread and one heap keep the exporter small on a large host.
+_SMALL_DAEMON = {
+    "POLARS_MAX_THREADS": "1",
+    "POLARS_ENGINE_AFFINITY": "in-memory",
+    "_RJEM_MALLOC_CONF": "narenas:1",
+}
 
 Window = Annotated[
     str | None, typer.Option("--window", "--last", help="How far back to look, such as 6h or 30d.")
@@ -126,9 +134,8 @@ def export(
     backend: Backend = None,
 ) -> None:
     """Serve metrics for Prometheus at /metrics, and the report at /."""
-    # Before polars loads. A daemon should give memory back, and not take a login node's every core.
-    os.environ.setdefault("_RJEM_MALLOC_CONF", "narenas:1,dirty_decay_ms:0,muzzy_decay_ms:0")
-    os.environ.setdefault("POLARS_MAX_THREADS", "2")
+    for name, value in _SMALL_DAEMON.items():
+        os.environ.setdefault(name, value)
 
     from logisched import Client
     from logisched.config import load_site
@@ -157,6 +164,7 @@ def export(
     with exporter.listen(host or settings.host, settings.port if port is None else port) as server:
         say(f"Serving http://{host or settings.host}:{server.server_port}/metrics")
         signal.signal(signal.SIGTERM, lambda *_: sys.exit())
+        gc.freeze()  # else each long queue sets off a collection through all that was imported
         return exporter.run(threading.Event())
 
 
