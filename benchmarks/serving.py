@@ -22,7 +22,7 @@ from logisched.testing import wait_until
 from logisched_cli.output import say
 
 WORKERS = 2
-SINGLE_CALLS = 1000
+SINGLE_CALLS = 500
 MANY_CALLS = 5000
 FAULT_CALLS = 10_000
 CALLERS = 8
@@ -60,7 +60,7 @@ def parsl_htex(folder: Path) -> Iterator[System]:
     )
     with parsl.load(config):
         app = parsl.python_app(increment)
-        wait_until(lambda: executor.connected_workers() == WORKERS, what="Parsl's workers")
+        wait_until(lambda: len(executor.connected_managers()) == WORKERS, what="Parsl's workers")
         yield System(
             lambda number: app(number).result(),
             lambda numbers: [future.result() for future in [app(number) for number in numbers]],

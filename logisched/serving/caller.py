@@ -1,6 +1,7 @@
 """Calls to a service: one or many, sync or async."""
 
 import asyncio
+import os
 import time
 from collections import deque
 from collections.abc import Iterable
@@ -159,6 +160,9 @@ class Caller(Generic[In, Out]):
 @lru_cache(maxsize=256)
 def _pool(url: str) -> urllib3.HTTPConnectionPool:
     return urllib3.connection_from_url(url, maxsize=64, retries=False)
+
+
+os.register_at_fork(after_in_child=_pool.cache_clear)  # or replies could reach the wrong process
 
 
 def _take(waiting: deque[bytes], count: int, max_bytes: int) -> list[bytes]:

@@ -35,7 +35,7 @@ log = logging.getLogger(__name__)
 
 BEAT_SECONDS = 1.0
 LINGER_SECONDS = 2.0  # callers get this long to notice that a replica is leaving
-STANDBY_CHECK_SECONDS = 60.0
+CHECK_SECONDS = 60.0
 HANDOVER_SECONDS = 300.0
 MAX_FALSE_STARTS = 3
 
@@ -81,18 +81,17 @@ class _Succession:
             for job in self._ended:
                 self._store.remove_job(job)
             self._store.prune_history()
-        pause = 0.0 if self._standby is None else STANDBY_CHECK_SECONDS
-        while not self._over.wait(min(pause, max(BEAT_SECONDS, handover_at - time.time()))):
-            pause = STANDBY_CHECK_SECONDS
+        while True:  # keys make repeating harmless, and it replaces a job that someone cancelled
             with self._busy, _logged("line up the next replica"):
                 if self._over.is_set():
                     return
                 if time.time() < handover_at:
-                    self._queue_standby()  # again, in case someone cancelled it
-                    continue
-                self._submit("successor")
-                self._cancel_standby()
-                return
+                    self._queue_standby()
+                else:
+                    self._submit("successor")
+                    self._cancel_standby()
+            left = handover_at - time.time()
+            self._over.wait(left if 0 < left < CHECK_SECONDS else CHECK_SECONDS)
 
     def end(self, *, needed: bool) -> None:
         """Submit nothing more, and withdraw the standby unless it is needed."""
@@ -139,8 +138,9 @@ class _Life:
             url = f"http://{host}:{port}"
             print(f"{self._store.name} is ready at {url}")
             while not ended.is_set() and await asyncio.to_thread(self._beat, url):
-                with suppress(TimeoutError):
-                    await asyncio.wait_for(ended.wait(), BEAT_SECONDS)
+                with suppress(TimeoutError):  # each beat reads every peer's record
+                    pause = BEAT_SECONDS * max(1, len(self._server.peers) / 50)
+                    await asyncio.wait_for(ended.wait(), pause)
             await asyncio.to_thread(self._withdraw, ended_by_slurm=ended.is_set())
         with _logged("save the history"):
             self._save_history()
@@ -184,10 +184,10 @@ class _Life:
             self._store.write(f"history/{self._started_at:.0f}.{self._me.job_id}", self._history)
 
     def _withdraw(self, *, ended_by_slurm: bool) -> None:
-        with _logged("withdraw"):
+        with _logged("withdraw"), suppress(ServiceNotFound):
             self._store.remove(f"replicas/{self._me.job_id}")
-            if self._store.token():
-                time.sleep(LINGER_SECONDS)
+            self._store.spec()  # raises if it was stopped: then there is nobody to hand over to
+            time.sleep(LINGER_SECONDS)
         self._succession.end(needed=ended_by_slurm)
 
 

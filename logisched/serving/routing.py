@@ -23,9 +23,10 @@ log = logging.getLogger(__name__)
 
 REFRESH_SECONDS = 1.0
 PAUSE_SECONDS = 0.1  # between looks for a replica, while there is none
-SHUN_SECONDS = 2.0
+SHUN_SECONDS = 2.0  # a replica that has failed is the last choice for this long
 MIN_PATIENCE_SECONDS = 2.0
 MAX_LOST_REPLIES = 3  # so that a request which kills its replica does not kill them all for ever
+_LONGEST_SECONDS = 1e6  # sockets take no infinite timeout
 
 
 @dataclass(eq=False)
@@ -69,15 +70,13 @@ class Router:
                 self.problem = error
             self._refreshed_at = time.monotonic()
 
-    def usable(self) -> list[Target]:
-        """The replicas that have not just failed."""
+    def current(self, max_age: float) -> list[Target]:
+        """The known replicas, at once. If the list is old, a new one is on its way."""
         now = time.monotonic()
-        usable = [target for target in self.targets if target.shunned_until <= now]
-        due = self._refreshed_at + (REFRESH_SECONDS if usable else PAUSE_SECONDS)
-        if now > due and not self._refreshing.locked():
+        if now > self._refreshed_at + max_age and not self._refreshing.locked():
             self._refreshed_at = now
             threading.Thread(target=self.refresh, name="logisched-discovery", daemon=True).start()
-        return usable
+        return self.targets
 
     @contextmanager
     def using(self, target: Target) -> Iterator[None]:
@@ -98,9 +97,10 @@ class Call:
         self.patience = timeout
         """How long to wait for the replica that was just chosen."""
         self._router = router
-        self._timeout = timeout
+        self._timeout = min(timeout, _LONGEST_SECONDS)
         self._tried_at = self._started_at = time.monotonic()
-        self._full: list[Target] = []
+        self._tried: list[Target] = []
+        self._found_full = self._troubled = False
         self._lost_replies = 0
         self._last_failure = ""
 
@@ -113,23 +113,30 @@ class Call:
             raise DeadlineExceeded(
                 f"{self._router.name} gave no reply within {self._timeout:g} s: {cause}"
             )
-        targets = [target for target in self._router.usable() if target not in self._full]
-        if not targets and self._full:
-            raise Overloaded(f"Every replica of {self._router.name} is full. Scale it up, or wait.")
-        if not targets:
+        known = self._router.current(PAUSE_SECONDS if self._troubled else REFRESH_SECONDS)
+        if not (targets := [target for target in known if target not in self._tried]):
+            if self._found_full:
+                raise Overloaded(f"Every replica of {self._router.name} is full. Scale it up.")
             if isinstance(self._router.problem, ServiceNotFound):
                 raise ServiceNotFound(str(self._router.problem))
+            self._tried.clear()
+            self._troubled = True
             return None
         slowest = self._router.slowest_reply
         if len(targets) > 1 and slowest is not None and not self._lost_replies:
             # A frozen replica closes no connection. Leave time to ask another.
-            self.patience = min(self.patience, max(MIN_PATIENCE_SECONDS, 4 * slowest))
-        return min(targets, key=lambda target: target.in_flight + random.random())
+            least = min(MIN_PATIENCE_SECONDS, self._timeout / 2)
+            self.patience = min(self.patience, max(least, 4 * slowest))
+        now = self._tried_at
+        chosen = min(targets, key=lambda t: (t.shunned_until > now, t.in_flight + random.random()))
+        self._tried.append(chosen)
+        return chosen
 
     def failed(self, target: Target, cause: object, *, sent: bool) -> None:
         """Note that a replica gave no reply."""
         target.shunned_until = time.monotonic() + SHUN_SECONDS
         self._last_failure = f"{target.url}: {cause}"
+        self._troubled = True
         self._lost_replies += sent
         if self._lost_replies >= MAX_LOST_REPLIES:
             raise HandlerFailed(
@@ -145,7 +152,7 @@ class Call:
                 self._router.slowest_reply = max(seconds, self._router.slowest_reply or 0)
                 return True
             case HTTPStatus.SERVICE_UNAVAILABLE:
-                self._full.append(target)
+                self._found_full = True
             case HTTPStatus.REQUEST_ENTITY_TOO_LARGE | HTTPStatus.UNPROCESSABLE_ENTITY:
                 raise RequestRefused(f"{self._router.name} refused the request: {_message(body)}")
             case HTTPStatus.INTERNAL_SERVER_ERROR:

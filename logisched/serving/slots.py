@@ -98,7 +98,9 @@ class Slots:
         handles = {}
         for entry in self._store.jobs():
             with suppress(UnknownJob):
-                handles[entry] = self._client.job(entry.job_id)
+                job = self._client.job(entry.job_id)
+                if job.spec and job.spec.name == self._store.name:  # Slurm reuses ids
+                    handles[entry] = job
         return handles
 
 

@@ -109,7 +109,9 @@ class Store:
 
     def delete(self) -> None:
         """Remove all but the history, and give up the name."""
-        for part in ("service.json", "secret", "lease", "releases", "jobs", "replicas", "taken"):
+        folders = ("releases", "jobs", "replicas")  # they stay, for a late replica may write there
+        held = [f"{folder}/{name}" for folder in folders for name in self._list(folder)]
+        for part in ("service.json", "secret", "lease", *held, "taken"):
             self.remove(part)
 
     def read(self, part: str) -> bytes:

@@ -154,6 +154,16 @@ def test_a_deadline_ends_the_wait(silent_url, call):
         call(caller_of(), 1, timeout=0.2)
 
 
+def test_a_call_that_runs_out_of_time_does_not_shut_out_the_next(start, call, monkeypatch):
+    monkeypatch.setattr(routing, "SHUN_SECONDS", 600)
+    gate = Gate()
+    caller = caller_of(start(gate).url)
+    with pytest.raises(errors.DeadlineExceeded):
+        call(caller, "hasty", timeout=0.2)
+    gate.opened.set()
+    assert call(caller, "patient") == "patient"
+
+
 def test_calls_move_on_from_a_dead_replica(start, call):
     with socket.socket() as closed:
         closed.bind(("127.0.0.1", 0))

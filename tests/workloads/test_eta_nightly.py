@@ -6,8 +6,9 @@ from pathlib import Path
 
 import pytest
 
-from logisched import Analytics, Client
+from logisched import Client
 from logisched.model.errors import DependencyFailed
+from logisched.testing import wait_until
 from logisched_workloads import eta
 from logisched_workloads.eta.example import write_example
 from tests.serving.helpers import queued, ready_jobs, under_load
@@ -19,15 +20,6 @@ TRIGGER = Path(__file__).parents[2] / "deploy" / "nightly" / "eta.scrontab"
 
 def run(*command, **options):
     return subprocess.check_output(command, text=True, **options)
-
-
-def script_of(table, folder):
-    """What scrontab would run. Slurm cannot fire it here: that needs a privileged container."""
-    run("scrontab", input=table.read_text().replace("15 2 * * *", "15 2 29 2 *"))
-    [trigger] = queued("eta-nightly")
-    run("scontrol", "write", "batch_script", trigger, folder / "trigger.sh")
-    run("scrontab", "-r")
-    return folder / "trigger.sh"
 
 
 def test_a_night_replaces_the_live_model_only_with_a_good_one():
@@ -45,8 +37,11 @@ def test_a_night_replaces_the_live_model_only_with_a_good_one():
     with Client() as client:
         live = client.service("eta", reply=eta.Arrival)
         with under_load(lambda: live(trip), callers=2, pause=0.02) as replies:
-            client.submit(Analytics(), script_of(TRIGGER, folder)).result()
-            assert queued("eta-roll-out", "all")
+            run("scrontab", input=TRIGGER.read_text().replace("15 2 * * *", "* * * * *"))
+            try:
+                wait_until(lambda: queued("eta-roll-out", "all"), timeout=180, what="the trigger")
+            finally:
+                run("scrontab", "-r")
             again = run("logisched", "eta", "nightly", "trips.csv", "--wait", cwd=folder).split()
         assert len(queued("eta-train", "all")) == 2  # the first model's, and the night's
         assert queued("eta-roll-out", "all") == again[2:]
