@@ -166,10 +166,9 @@ def _link_attempts(frame: pl.DataFrame) -> pl.DataFrame:
     )
     resent = rows.filter(pl.col("token").is_in(pl.col("token").filter(withdrawn).implode()))
     task = ["token", pl.col("id").str.extract(r"([_+]\d+)").fill_null("")]
-    superseded = (~withdrawn).any().over(task) | (
-        pl.col("submit") < pl.col("submit").max().over(task)
-    )
-    replaced = resent.filter(withdrawn & superseded)["index"]
+    has_successor = (~withdrawn & ~goes_on).any().over(task)
+    has_successor |= pl.col("submit") < pl.col("submit").max().over(task)
+    replaced = resent.filter(withdrawn & has_successor)["index"]
 
     columns = {
         name: frame[name].clone().scatter(again["index"], again[name])

@@ -5,6 +5,7 @@ in the transaction that first stores it, so a kill can neither lose it nor count
 """
 
 import sqlite3
+import threading
 from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
@@ -66,8 +67,9 @@ class History:
 
     def __init__(self, site: Site, path: Path | None = None) -> None:
         self._site, self._path = site, path
+        self._lock = threading.RLock()
         self._recent, self._revision = to_frame([]), 0
-        with self._errors():
+        with self._guarded():
             if path:
                 path.parent.mkdir(parents=True, exist_ok=True, mode=0o700)
             self._db = sqlite3.connect(path or ":memory:", timeout=30, check_same_thread=False)
@@ -116,13 +118,13 @@ class History:
 
     def totals(self) -> Totals:
         """The counters. They only ever grow, whatever the retention."""
-        with self._errors():
+        with self._guarded():
             rows = self._db.execute("SELECT * FROM totals ORDER BY name, job_class, label")
             return {(name, job_class, label): value for name, job_class, label, value in rows}
 
     def mark(self, name: str) -> float | None:
         """A time that `set_marks` stored."""
-        with self._errors():
+        with self._guarded():
             return self._value("SELECT max(time) FROM marks WHERE name = ?", name)
 
     def set_marks(self, **times: float) -> None:
@@ -182,13 +184,15 @@ class History:
 
     @contextmanager
     def _transaction(self) -> Iterator[None]:
-        with self._errors(), self._db:
+        with self._guarded(), self._db:
             self._db.execute("BEGIN IMMEDIATE")
             yield
 
     @contextmanager
-    def _errors(self) -> Iterator[None]:
+    def _guarded(self) -> Iterator[None]:
+        """One thread at a time, and SQLite's errors as ours."""
         try:
-            yield
+            with self._lock:
+                yield
         except (sqlite3.Error, OSError) as error:
             raise StorageError(f"The history {self._path} cannot be used: {error}") from error

@@ -162,7 +162,9 @@ class Monitor:
         again, at growing intervals, until accounting has answered for `_SETTLE` without a break.
         """
         now, history = self._clock(), self._history
-        read = history.mark("read") or now - self._window
+        if now - self._window < (history.mark("begins") or now):  # a first run, or a longer window
+            history.set_marks(begins=now - self._window, read=now - self._window)
+        read = history.mark("read") or now
         settled = history.mark("settled") or now - _SETTLE
         up_since = self._accounting_up_since or now
         sweep = now - self._swept_at >= min(self._swept_at - up_since, _SETTLE)
@@ -170,7 +172,7 @@ class Monitor:
         while since < now:
             until = min(since + _CHUNK, now)
             records = self._noting_skipped(self._backend.accounting(since, until + 1))
-            after.result()  # the queue's tags go in first, and one thread writes at a time
+            after.result()  # the queue's tags go in first
             history.record_accounting(r for r in records if (r.end or 0) >= now - self._retention)
             accounted = {"accounted": until} if records else {}
             history.set_marks(read=max(read, until), settled=settled, **accounted)

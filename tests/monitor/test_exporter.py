@@ -63,6 +63,11 @@ def test_it_catches_up_after_days_and_counters_outlive_the_retention(slurm, star
     assert stored.fetchall() == [("5",)]
 
 
+def test_a_longer_window_reads_further_back(slurm, start):
+    slurm.now, slurm.accounted = T0 + 7200, [job(1, start=1, end=2), job(2, start=7000, end=7001)]
+    assert [scrape(start(window=window))[WAITS] for window in ("1h", "3h", "4h")] == [1, 2, 2]
+
+
 def test_records_that_arrive_late_after_an_outage_are_found(slurm, start):
     exporter = start()
     scrape(exporter)

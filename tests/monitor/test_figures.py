@@ -120,6 +120,12 @@ def test_a_replaced_job_is_one_job_that_waited_since_its_first_request():
     assert figures.service_level == ServiceLevel(1, 0, 1)
 
 
+def test_a_job_cancelled_after_a_requeue_was_not_replaced():
+    attempts = [job(1, "PREEMPTED", start=0, end=9), job(1, "CANCELLED", submit=9, end=20)]
+    figures = analyze(attempt._replace(comment=tag("fill")) for attempt in attempts).overall
+    assert (figures.cancelled, figures.failed, figures.preemptions) == (1, 0, 1)
+
+
 def test_a_window_sees_jobs_as_they_stood_at_its_end():
     records = [job(1, start=5, end=50), job(2, start=150, end=500), job(3, start=300, end=400)]
     figures = analyze(records, since=T0 + 100, until=T0 + 200).overall
