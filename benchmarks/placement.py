@@ -74,7 +74,7 @@ def lone_controller() -> Iterator[Controller]:
             f"ClusterName=oracle\nSlurmctldHost=login(localhost)\nSlurmctldPort=16817\n"
             f"SlurmUser={getpass.getuser()}\nStateSaveLocation={folder}\n"
             f"SlurmctldPidFile={folder}/pid\nSlurmctldDebug=quiet\nMailProg=/bin/true\n"
-            "SelectType=select/cons_tres\nTopologyPlugin=topology/block\n"
+            "MessageTimeout=100\nSelectType=select/cons_tres\nTopologyPlugin=topology/block\n"
             # Nodes that are powered down can be chosen, and are never asked to answer.
             "SuspendProgram=/bin/true\nResumeProgram=/bin/true\nSuspendTime=600\n"
             f"NodeName={ALL_NODES} NodeHostname=localhost Port=[20000-{19999 + NODES}]"
