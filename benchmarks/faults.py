@@ -1,6 +1,7 @@
 """1,000 submissions through lost replies, killed drivers and restarts, guarded and not."""
 
 import itertools
+import logging
 import os
 import subprocess
 import sys
@@ -16,6 +17,7 @@ from benchmarks.harness import Figure, move_to_login_node, report
 from logisched import Client, Dispatch, as_completed
 from logisched.client.retry import retrying
 from logisched.testing import wait_until
+from logisched_cli.output import say
 
 JOBS, DRIVERS = 1000, 8
 RESTART_EVERY = 8  # seconds
@@ -41,6 +43,7 @@ exit 1
 
 def drive(run: Path, guarded: bool, share: int) -> None:
     """Submit one driver's jobs, going on from where it was killed, and then wait for them."""
+    logging.getLogger("logisched").setLevel(logging.ERROR)  # outages are the point here
     client, progress = Client(patience="5m"), run / f"driver-{share}"
     progress.touch()
     work = [
@@ -72,6 +75,7 @@ def fault_run(guarded: bool) -> list[Figure]:
         while exit_code := subprocess.run([sys.executable, "-c", code], env=env).returncode:
             assert exit_code == -9, "a driver failed by itself"
 
+    say(f"Submitting with the guard {'on' if guarded else 'off'}")
     restarts = 0
     outages = itertools.cycle([("kill", "slurmctld"), ("kill", "slurmdbd"), ("stop", "slurmctld")])
     with ThreadPoolExecutor(DRIVERS) as pool:

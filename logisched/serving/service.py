@@ -110,7 +110,7 @@ class Service(Caller[In, Out]):
     ) -> None:
         """Set the number of replicas, and start any that are missing, as `job_class` if given."""
         job_class = job_class and _of_one_replica(self._client, job_class, self.name)
-        spec = self._store.update(replicas=_checked(replicas))
+        spec = self._store.scale(_checked(replicas))
         self._slots.cancel_unwanted(spec)
         started = self._slots.fill(spec.release, job_class)
         if wait:

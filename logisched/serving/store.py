@@ -2,6 +2,7 @@
 
 taken                  a claim on the name
 service.json           what is wanted
+scale                  how many replicas; apart, so that scaling cannot undo a rollout
 secret                 what callers must know
 lease                  until when a service that is not detached may run
 releases/RELEASE       a pickled handler, read by replicas only
@@ -25,6 +26,7 @@ from logisched.slurm.files import Files
 
 HISTORY_SECONDS = 35 * 86400
 _NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,63}")
+_PARTS = ("service.json", "scale", "secret", "lease", "releases", "jobs", "replicas", "taken")
 _DRAFT = ".part"  # a file that is still being written
 
 Record = TypeVar("Record", bound=BaseModel)
@@ -131,10 +133,18 @@ class Store:
 
     def spec(self) -> Spec:
         """What is wanted now."""
-        return self._parse(Spec, "service.json", self.read("service.json"))
+        spec = self._parse(Spec, "service.json", self.read("service.json"))
+        scale = self._files.read(f"{self._folder}/scale")
+        return spec.model_copy(update={"replicas": int(scale)}) if scale else spec
+
+    def scale(self, replicas: int) -> Spec:
+        """Change how many replicas are wanted."""
+        spec = self.spec()
+        self.write("scale", str(replicas).encode())
+        return spec.model_copy(update={"replicas": replicas})
 
     def update(self, **changes: Any) -> Spec:
-        """Change what is wanted."""
+        """Change anything else that is wanted."""
         spec = self.spec().model_copy(update=changes)
         self.write("service.json", spec)
         return spec

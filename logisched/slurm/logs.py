@@ -23,7 +23,9 @@ def pattern_in(folder: str, pattern: str) -> str:
 def log_path(pattern: str, job_id: str, task: int | None, name: str) -> str:
     """The file that a pattern names. What only the node knows, such as %N, stays as it is."""
     number = job_id.partition("@")[0]
-    values = {"A": number, "a": str(task or 0), "x": name, "u": getpass.getuser(), "%": "%"}
+    values = {"A": number, "a": str(task or 0), "x": name, "%": "%"}
+    if "%u" in pattern:
+        values["u"] = getpass.getuser()
     if task is None:
         values |= {"j": number, "J": number, "a": "4294967294"}
 
