@@ -4,8 +4,6 @@ Each sends the same command with the same options, to begin in an hour, so that 
 for the processor. They take turns, and each figure is the median of the rounds.
 """
 
-import contextlib
-import io
 import statistics
 import subprocess
 import sys
@@ -22,10 +20,9 @@ ROUNDS, JOBS_PER_ROUND, SECONDS_PER_ROUND = 7, 100, 1.5
 def rate(submit: Callable[[], object]) -> float:
     """Submissions a second, one after another."""
     started, count = time.perf_counter(), 0
-    with contextlib.redirect_stdout(io.StringIO()):
-        while count < JOBS_PER_ROUND and time.perf_counter() - started < SECONDS_PER_ROUND:
-            submit()
-            count += 1
+    while count < JOBS_PER_ROUND and time.perf_counter() - started < SECONDS_PER_ROUND:
+        submit()
+        count += 1
     return count / (time.perf_counter() - started)
 
 
@@ -37,18 +34,23 @@ def main() -> int:
     with tempfile.TemporaryDirectory() as folder, Client(backend="rest", folder=folder) as client:
         spec = Analytics(begin="1h")
         options = {"partition": spec.partition, "qos": spec.qos, "time": 60}
+        simple = simple_slurm.Slurm(**options, begin="now+1hour")
         executor = submitit.SlurmExecutor(f"{folder}/submitit")
         executor.update_parameters(**options, additional_parameters={"begin": "now+1hour"})
         command = submitit.helpers.CommandFunction(["true"])
+
+        def simple_sbatch() -> None:
+            simple.reset_cmd()  # or each script would hold all the earlier commands
+            simple.sbatch("true", verbose=False)
+
         ways: dict[str, Callable[[], object]] = {
             "logisched through REST": lambda: client.submit(spec, ["true"]),
-            "simple_slurm": lambda: simple_slurm.Slurm(**options, begin="now+1hour").sbatch("true"),
+            "simple_slurm": simple_sbatch,
             "submitit": lambda: executor.submit(command),
         }
         rates: dict[str, list[float]] = {name: [] for name in ways}
         for submit in ways.values():
-            with contextlib.redirect_stdout(io.StringIO()):
-                submit()  # imports and first connections
+            submit()  # imports and first connections
         for _ in range(ROUNDS):
             for name, submit in ways.items():
                 rates[name].append(rate(submit))

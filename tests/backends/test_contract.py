@@ -66,11 +66,10 @@ def test_tasks_keep_the_id_of_their_own_array(backend):
     strangers = [str(number) for number in range(900_000, 905_000)]
     assert states(backend, *arrays, *strangers) == expected
 
-    backend.cancel([f"{first}_0", f"{first}_2"], only_pending=True)
-    after = states(backend, first)
-    assert after[f"{first}_0"] == State.RUNNING
-    assert after[f"{first}_1"] == State.PENDING
-    assert after.get(f"{first}_2", State.CANCELLED) == State.CANCELLED
+    backend.cancel([f"{first}_2"])
+    backend.cancel([second], only_pending=True)
+    left = {name: state for name, state in states(backend, *arrays).items() if not state.final}
+    assert left.keys() == {f"{first}_0", f"{first}_1", f"{second}_0"}
 
 
 def test_a_heterogeneous_job_has_a_row_for_each_component(backend, request):

@@ -104,6 +104,12 @@ def test_polling_costs_the_same_few_calls_however_many_jobs(relay):
     assert costs == [9, 9]
 
 
+def test_a_large_waiting_array_shows_its_reason():
+    backend = rest()
+    records = backend.jobs([backend.submit(job(hold=True, array=range(500)))])
+    assert [(record.reason, record.count) for record in records] == [("JobHeldUser", 1)] * 500
+
+
 def test_many_failures_at_once_all_get_their_exit_codes():
     backend = rest()
     ids = [backend.submit(job("exit 7")) for _ in range(12)]

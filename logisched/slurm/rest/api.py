@@ -66,9 +66,8 @@ class Api:
         """Call a path such as `slurm/jobs/`, which leaves out the version."""
         service, _, rest = path.partition("/")
         given = {name: value for name, value in query.items() if value is not None}
-        target = f"/{service}/{self.version}/{rest}" + (
-            f"?{urlencode(given, doseq=True)}" if given else ""
-        )
+        # A list repeats its name: slurmrestd documents commas, and refuses them.
+        target = f"/{service}/{self.version}/{rest}?{urlencode(given, doseq=True)}".rstrip("?")
         try:
             return self._authorized(method, target, body)
         except NotServed:

@@ -50,7 +50,11 @@ class RestBackend:
 
     def jobs(self, ids: Collection[str]) -> list[JobRecord]:
         states = self._states(_local(ids))
-        small = [job_id for job_id, rows in states.items() if len(rows) <= _DETAILED_TASKS]
+        small = [
+            job_id
+            for job_id, rows in states.items()  # an array's waiting tasks come as one description
+            if sum(row.state != State.PENDING for row in rows) <= _DETAILED_TASKS
+        ]
         random.shuffle(small)  # so that every pending job's reason is seen in time
         small.sort(key=lambda job_id: min(map(_need_for_detail, states[job_id])))
         for job_id in small[:_DETAILED_JOBS]:
@@ -146,7 +150,7 @@ class RestBackend:
             states[JobId.parse(row.id).number].append(row)
         # A task that has started goes by an id of its own: `14_1` for `9_1`. Only a question about
         # one array alone shows whose it is.
-        if any(rows[0].id != number and number not in wanted for number, rows in states.items()):
+        if any("_" in states[number][0].id for number in states.keys() - wanted):
             for array in [number for number in wanted & set(states) if "_" in states[number][0].id]:
                 states[array] = [
                     row._replace(id=f"{array}_{row.id.partition('_')[2]}")
@@ -162,9 +166,8 @@ class RestBackend:
                 yield from replies.parse_jobs(self._api.call("GET", "slurm/jobs/"))
                 return
             for job in self._job(str(number)):
-                if (
-                    job.id.isdecimal() and (job.submit or math.inf) < since
-                ):  # tasks are numbered late
+                # An old array's tasks get new numbers as they start.
+                if job.id.isdecimal() and (job.submit or math.inf) < since:
                     return
                 yield job
 
@@ -181,6 +184,8 @@ class RestBackend:
         return any(not job.state.final and job.user == user for job in self._submitted_since(0))
 
     def _update(self, job_id: str, changes: Description) -> None:
+        if JobId.parse(job_id).tasks:
+            raise Unsupported(f"slurmrestd can change only a whole array, not its task {job_id}")
         try:
             self._api.call("POST", f"slurm/job/{_local([job_id])[0]}", changes)
         except Refused as error:
@@ -207,8 +212,8 @@ def _need_for_detail(record: JobRecord) -> int:
 def _with_details(rows: list[JobRecord], details: list[JobRecord]) -> list[JobRecord]:
     """The details name an array's waiting tasks in one expression, which Slurm may cut short."""
     by_id = {detail.id: detail for detail in details}
-    waiting = next((detail for detail in details if "[" in detail.id), None)
-    return [
-        by_id.get(row.id) or (waiting._replace(id=row.id, count=1) if waiting else row)
-        for row in rows
-    ]
+    for waiting in (detail for detail in details if "[" in detail.id):
+        for row in rows:
+            if row.state == State.PENDING:
+                by_id.setdefault(row.id, waiting._replace(id=row.id, count=1))
+    return [by_id.get(row.id, row) for row in rows]
