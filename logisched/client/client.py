@@ -173,7 +173,8 @@ class Client:
     def job(self, job_id: str | int) -> Job[Any]:
         """The handle for an id, from any process. It may be a job that logisched did not send."""
         submission, task = lookup.by_id(self._clusters, str(job_id))
-        return Job(submission, self._watcher, task)
+        unpacked = submission.record and submission.record.items and submission.record.pack == 1
+        return Job(submission, self._watcher, task, task if unpacked else None)
 
     def jobs(self, since: timedelta | str = "0") -> list[Job[Any]]:
         """Your jobs that are still queued or running, and all that you submitted `since` ago."""

@@ -1,18 +1,21 @@
 """The jobs that a job waits for, and the jobs that wait for it."""
 
+import time
 from collections import defaultdict
 
 from logisched.client import lookup
 from logisched.client.cluster import Cluster, Clusters
 from logisched.client.polling import ask_slurm, by_cluster
-from logisched.client.submission import Submission
+from logisched.client.record import token_age
+from logisched.client.submission import MOVED, Submission
 from logisched.model.classes import JobClass
-from logisched.model.errors import InputError
+from logisched.model.errors import InputError, NeverSent
 from logisched.model.site import Site
 from logisched.model.states import State
 from logisched.runtime import layout
 from logisched.slurm.ids import with_task
 
+CHILD_PATIENCE = 150  # seconds for which a child may still be on its way to Slurm
 _KINDS = {"after": "afterok", "after_failure": "afternotok", "after_any": "afterany"}
 
 
@@ -25,6 +28,7 @@ class Parents:
     def __init__(self, clusters: Clusters, spec: JobClass) -> None:
         self.failed = False  # one has ended the wrong way
         self._unfinished: list[tuple[str, Submission, int | None]] = []
+        self._successors: dict[Submission, str] = {}
         found = [
             (kind, *lookup.by_id(clusters, job_id))
             for field, kind in _KINDS.items()
@@ -48,20 +52,41 @@ class Parents:
         """What is left for Slurm to wait for."""
         ids = defaultdict(list)
         for kind, parent, task in () if self.failed else self._unfinished:
-            ids[kind].append(with_task(parent.slurm_id, task))
+            ids[kind].append(with_task(self._successors.get(parent, parent.slurm_id), task))
         return {kind: tuple(each) for kind, each in ids.items()}
 
-    def adopt(self, token: str) -> None:
-        """Name a child in each parent's folder, so that it can follow a replacement."""
-        for _, parent, _ in self._unfinished:
-            if parent.folder:
-                parent.cluster.files.claim(f"{parent.folder}/{layout.CHILD}.{token}", token)
+    def adopt(self, token: str) -> bool:
+        """Name a child in each unfinished parent's folder, and say whether there are any.
+
+        A mover names its new job and then looks for children; we do the reverse, so one of us
+        sees the other.
+        """
+        for parent in {parent for _, parent, _ in self._unfinished if parent.folder}:
+            parent.cluster.files.claim(f"{parent.folder}/{layout.CHILD}.{token}", token)
+            parent.look()
+            successor = parent.listing.get(f"{layout.JOB}.{parent.generation + 1}", "")
+            if parent.cluster is not self.cluster or (
+                successor.startswith(MOVED) and not parent.fate
+            ):
+                raise NeverSent(f"Job {parent.id} has just moved to another cluster. Submit again.")
+            if successor and not parent.fate:
+                self._successors[parent] = successor
+        return bool(self._unfinished)
 
 
 def children(parent: Submission) -> list[Submission]:
-    """The submissions that depend on this one."""
-    tokens = (token for name, token in parent.listing.items() if name.startswith(layout.CHILD))
-    return [child for token in tokens if (child := lookup.by_token(parent.cluster, token))]
+    """The submissions that depend on this one. It waits for any that is just being sent."""
+    cluster, found = parent.cluster, []
+    parent.look()
+    for token in (token for name, token in parent.listing.items() if name.startswith(layout.CHILD)):
+        folder = cluster.store.folder(token)
+        while token_age(token) < CHILD_PATIENCE:
+            [listing] = cluster.files.listings([folder])
+            if not listing or f"{layout.JOB}.0" in listing:
+                break
+            time.sleep(0.1)
+        found.append(lookup.by_token(cluster, token))
+    return list(filter(None, found))
 
 
 def repoint(parent: Submission, new_id: str) -> None:

@@ -8,24 +8,32 @@ from contextlib import suppress
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
+from logisched.model.errors import InputError
+
 
 def fingerprint(value: object) -> str:
     """Equal for equal functions and arguments, whatever the order of sets and dicts."""
-    return _digest(value, frozenset()).hex()
+    try:
+        return _digest(value, {}).hex()
+    except RecursionError:
+        raise InputError("The arguments of a job with a key are nested too deeply") from None
 
 
-def _digest(value: Any, enclosing: frozenset[int]) -> bytes:
+def _digest(value: Any, seen: dict[int, tuple[object, bytes]]) -> bytes:
+    """`seen` keeps each object alive, so that its id is not used again."""
+    if id(value) in seen:
+        return seen[id(value)][1]
     hasher = hashlib.blake2b(type(value).__qualname__.encode(), digest_size=16)
     if isinstance(value, bytes | bytearray):
         hasher.update(value)
     elif value is None or type(value) in (bool, int, float, complex, str):
         hasher.update(ascii(value).encode())
-    elif id(value) not in enclosing:
-        enclosing |= {id(value)}
-        digests = [_digest(part, enclosing) for part in _parts(value)]
-        hasher.update(
-            b"".join(sorted(digests) if type(value) in (set, frozenset, dict) else digests)
-        )
+    else:
+        seen[id(value)] = value, b"cycle"
+        digests = [_digest(part, seen) for part in _parts(value)]
+        unordered = type(value) in (set, frozenset, dict)
+        hasher.update(b"".join(sorted(digests) if unordered else digests))
+        seen[id(value)] = value, hasher.digest()
     return hasher.digest()
 
 

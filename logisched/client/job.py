@@ -150,6 +150,8 @@ class Job(Generic[R]):
         """Let it start now, despite its `begin` time or its plan."""
         self._submission.look()
         cluster = self._submission.cluster
+        if self._submission.folder:
+            cluster.files.claim(f"{self._submission.folder}/{layout.RELEASED}", "1")
         cluster.patiently(lambda: cluster.backend.release(self.slurm_id))
         self._submission.polled = 0
 

@@ -3,7 +3,7 @@
 from logisched.client.cluster import Cluster, Clusters
 from logisched.client.polling import ask_slurm
 from logisched.client.submission import Submission
-from logisched.model.errors import UnknownJob
+from logisched.model.errors import InputError, UnknownJob
 from logisched.model.tag import Tag
 from logisched.runtime import layout
 from logisched.slurm.files import Listing
@@ -13,16 +13,22 @@ from logisched.slurm.ids import JobId
 def by_id(clusters: Clusters, job_id: str) -> tuple[Submission, int | None]:
     """The submission behind an id, and the array task that the id names, if any."""
     parsed = JobId.parse(job_id)
+    if "[" in job_id:
+        raise InputError(
+            f"{job_id} names several tasks. Give the whole array, or one task at a time."
+        )
     task = parsed.tasks[0].start if parsed.tasks else None
     cluster, slurm_id = clusters.locate(parsed.plain)
     token = cluster.store.token_of(slurm_id)
     if token and (submission := by_token(cluster, token)):
+        if task is not None and submission.record and task not in submission.record.task_numbers:
+            raise UnknownJob(f"Job {submission.id} has no task {task}")
         return submission, task
 
     stranger = Submission(cluster, slurm_id, None)
     cluster.patiently(lambda: ask_slurm(cluster, [stranger]))
     rows = [row for rows in stranger.rows.values() for row in rows]
-    if not rows:
+    if not rows or (task is not None and task not in stranger.rows):
         if task is None and (alias := _task_behind(cluster, slurm_id)):
             return by_id(clusters, cluster.public_id(alias))
         raise UnknownJob(f"There is no job {job_id}, or Slurm has forgotten it")

@@ -24,8 +24,6 @@ from logisched.runtime import layout
 
 log = logging.getLogger("logisched")
 HANDOVER = 120  # a replacement starts after this many seconds, even if its maker dies
-ACCOUNTING_LAG = 10
-REVIVABLE_FOR = 86400
 
 
 def replace_job(old: Submission, spec: JobClass, target: Cluster | None = None) -> bool:
@@ -48,7 +46,8 @@ def replace_job(old: Submission, spec: JobClass, target: Cluster | None = None) 
         return False
 
     request = describe(record, target.view)
-    record, begin = record.planned_as(request), request.begin
+    record = record.planned_as(request)
+    begin = None if layout.RELEASED in old.listing else request.begin
     if target is cluster:
         later = max(begin or 0, round(time.time()) + HANDOVER)
         request = replace(request, begin=later, dependencies=parents.waiting)
@@ -63,8 +62,7 @@ def replace_job(old: Submission, spec: JobClass, target: Cluster | None = None) 
         # The two guards may share no files, so this one is held until the old one is fenced.
         new_id = send(target, record, complete(replace(request, hold=True), record, target))
         target.store.amend(record, "")
-        pointer = f"{MOVED}{target.name}:{record.token}"
-        if cluster.files.claim(f"{old.folder}/{layout.JOB}.{generation + 1}", pointer) != pointer:
+        if not _point_at(old, f"{MOVED}{target.name}:{record.token}"):
             target.patiently(lambda: target.backend.cancel([new_id]))
             return False
 
@@ -83,12 +81,22 @@ def replace_job(old: Submission, spec: JobClass, target: Cluster | None = None) 
     return True
 
 
+def _point_at(old: Submission, pointer: str) -> bool:
+    """Name a job on another cluster as the next generation, unless a child has come meanwhile."""
+    files, claim = old.cluster.files, f"{old.folder}/{layout.JOB}.{old.generation + 1}"
+    if files.claim(claim, pointer) != pointer:
+        return False
+    if children := dependencies.children(old):
+        files.remove(claim)
+    return not children
+
+
 def tend(submission: Submission) -> None:
     """Do whatever a job that has not started is due."""
     record = submission.record
     if record is None or submission.fate or not submission.cluster.access.shares_files:
         return
-    if _was_lost(submission, record):
+    if submission.should_be_resent:
         log.warning("The controller has lost job %s, so it is sent again", submission.id)
         replace_job(submission, record.spec)
         return
@@ -166,26 +174,12 @@ def _is_stuck(submission: Submission) -> bool:
     return bool(submission.rows) and status.state == State.PENDING and not by_choice
 
 
-def _was_lost(submission: Submission, record: Record) -> bool:
-    """A controller that crashes forgets its last few seconds of submissions."""
-    now, cluster = time.time(), submission.cluster
-    ended = any(row.state != State.PENDING for rows in submission.rows.values() for row in rows)
-    if not submission.missing_since or ended or now - record.waiting_since > REVIVABLE_FOR:
-        return False
-    facts = cluster.facts()
-    if now - submission.last_alive < facts.min_job_age:  # had it been cancelled, it would show
-        return True
-    return (
-        bool(facts.qos) and submission.accounted and now - submission.missing_since > ACCOUNTING_LAG
-    )
-
-
 def _copy_to(target: Cluster, source: Cluster, record: Record) -> Record:
     """Give a submission a folder on another cluster."""
     call = source.files.read(f"{source.store.folder(record.token)}/{layout.CALL}")
     changes: dict[str, Any] = {"token": new_token()[0]}
     if not target.access.on_cluster:
-        changes |= {"environment": None, "checksums": {}}
+        changes["checksums"] = {}
     if call:
         if not target.access.shares_files:
             raise Unsupported(
@@ -199,6 +193,7 @@ def _copy_to(target: Cluster, source: Cluster, record: Record) -> Record:
         argv, archive = interpreter(record.spec, target)
         changes |= {"argv": argv, "blobs": [path for path in (header["sources"], archive) if path]}
         call = json.dumps(header).encode() + b"\n" + pickles
+    environment = source.store.environment(record.token) if target.access.on_cluster else None
     record = replace(record, **changes)
-    target.store.create(record, call)
+    target.store.create(record, call, environment)
     return record

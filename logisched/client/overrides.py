@@ -1,12 +1,14 @@
 """Laying `#SBATCH` lines and further options over a class. They beat its defaults alone."""
 
+import re
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
 from logisched.model.classes import JobClass
 from logisched.model.errors import InputError
 from logisched.model.request import Request
-from logisched.slurm.directives import long_name
+from logisched.slurm.directives import long_name, parse_time_limit
 from logisched.slurm.options import Options, to_options
 
 # By option: the class's fields that it competes with, and the Request's that it displaces.
@@ -36,7 +38,14 @@ _RIVALS = {
     for option in options.split()
 }
 _PROMISED = ("partition", "qos", "account", "reservation")  # a class's priority rests on these
-_AS_FIELDS = {"job-name": "name", "output": "log", "chdir": "workdir"}
+_AS_FIELDS: dict[str, tuple[str, Callable[[str], object]]] = {
+    "job-name": ("name", str),
+    "output": ("log", str),
+    "chdir": ("workdir", str),
+    "nodes": ("nodes", lambda text: text.isdecimal() and int(text)),
+    "cpus-per-task": ("cpus", lambda text: text.isdecimal() and int(text)),
+    "time": ("time", parse_time_limit),
+}
 _NOT_A_JOB = {"wrap", "wait", "test-only", "parsable", "quiet", "help", "usage", "version"}
 
 
@@ -56,16 +65,17 @@ def absorb(spec: JobClass, directives: Options) -> tuple[JobClass, Options]:
     if refused := options.keys() & _NOT_A_JOB:
         raise InputError(f"--{refused.pop()} changes what sbatch does, so a job cannot carry it")
 
-    fields: dict[str, Any] = {
-        field: options.pop(name) for name, field in _AS_FIELDS.items() if name in options
-    }
-    if (options.get("nodes") or "").isdecimal():
-        fields["nodes"] = int(options.pop("nodes") or 0)
-    for field, value in fields.items():
-        if field in spec.model_fields_set and getattr(spec, field) != value:
-            raise InputError(
-                f"The script or options set {field} to {value!r}, and so does the class"
-            )
+    fields: dict[str, Any] = {}
+    for name, (field, read) in _AS_FIELDS.items():
+        if value := read(options.get(name) or ""):
+            if field in spec.model_fields_set and getattr(spec, field) != value:
+                raise _clash(name, options[name], field)
+            fields[field] = value
+            del options[name]
+    if "output" in directives and not re.search("%[jJA]", fields.get("log", "")):
+        options.setdefault("open-mode", "truncate")  # as sbatch would, for a name that jobs share
+    if "time" in fields and "min_time" not in spec.model_fields_set:
+        fields["min_time"] = None
     if spec.gpu_partition and _gpu_options(options):
         fields["partition"] = spec.gpu_partition
     return spec.model_copy(update=fields), options

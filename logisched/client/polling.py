@@ -58,10 +58,9 @@ def ask_slurm(cluster: Cluster, submissions: list[Submission]) -> None:
 def _lacks_no_task(submission: Submission, rows: list[JobRecord]) -> bool:
     """Whether the controller, with what we saw before, accounts for every task of an array."""
     tasks = {task for row in rows for task in JobId.parse(row.id).task_numbers}
-    if not tasks:
-        return True
+    expected = set(submission.record.task_numbers if submission.record else submission.rows)
     ended = {task for task, seen in submission.rows.items() if seen[0].state.final}
-    return bool(submission.rows) and submission.rows.keys() <= tasks | ended
+    return not tasks or (bool(expected) and expected <= tasks | ended)
 
 
 def _ask_accounting(cluster: Cluster, forgotten: list[tuple[Submission, list[JobRecord]]]) -> None:
@@ -82,8 +81,7 @@ def _ask_accounting(cluster: Cluster, forgotten: list[tuple[Submission, list[Job
             each.take_rows(past, live=False)
             each.take_rows(live, live=True)
         else:
-            each.missing_since = each.missing_since or time.time()
-            each.take_rows(past, live=False)
+            each.go_missing(past)
 
 
 def _settle_duplicates(

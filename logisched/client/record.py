@@ -5,6 +5,7 @@ import secrets
 import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any
 
 from logisched.model.classes import RESOLVED, JobClass
@@ -13,6 +14,7 @@ from logisched.model.request import Request
 from logisched.model.tag import Tag
 from logisched.model.units import seconds
 from logisched.runtime import layout
+from logisched.slurm.ids import JobId
 from logisched.slurm.script import Kind
 
 TOKEN_PATTERN = r"[0-9a-f]{23}"
@@ -45,11 +47,11 @@ class Record:
     items: int = 0  # of a map
     pack: int = 1  # items per array task
     name: str = ""
+    array: str = ""  # its task numbers, as sbatch takes them
     ranks: int = 1
     segment: int | None = None
     placed: float | None = None  # when a replacement was sent
     log: str | None = None  # a Slurm filename pattern
-    environment: Mapping[str, str] | None = field(default=None, repr=False)  # if it may be moved
 
     @property
     def tag(self) -> Tag:
@@ -74,7 +76,15 @@ class Record:
 
     def planned_as(self, request: Request) -> "Record":
         """With what planning has worked out."""
-        return replace(self, name=request.name, ranks=request.ranks, segment=request.segment)
+        array = f"0-{self.tasks - 1}" if self.items else request.options.get("array") or ""
+        return replace(
+            self, name=request.name, array=array, ranks=request.ranks, segment=request.segment
+        )
+
+    @cached_property
+    def task_numbers(self) -> list[int]:
+        """The tasks of its array, if it is one."""
+        return JobId.parse(f"0_[{self.array}]").task_numbers if self.array else []
 
     def items_of(self, task: int | None) -> range:
         """The items of one task of a map, or of all."""
@@ -84,6 +94,7 @@ class Record:
     def dump(self) -> bytes:
         """As JSON."""
         stored = vars(self) | {"version": layout.VERSION, "spec": _dump_spec(self.spec)}
+        stored.pop("task_numbers", None)
         return json.dumps(stored).encode()
 
     @classmethod

@@ -80,13 +80,10 @@ def complete(request: Request, record: Record, cluster: Cluster, generation: int
         make_folder=not cluster.access.shares_files,
         slurm=not cluster.is_local,
     )
-    inherited = clean_environment() if cluster.access.on_cluster else None
-    return replace(
-        request,
-        script=render(launch),
-        log=record.log,
-        environment=record.environment or inherited,
-    )
+    environment = request.environment
+    if environment is None and cluster.access.on_cluster:
+        environment = cluster.store.environment(record.token) or clean_environment()
+    return replace(request, script=render(launch), log=record.log, environment=environment)
 
 
 def log_pattern(request: Request, record: Record, cluster: Cluster) -> str | None:

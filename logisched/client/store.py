@@ -1,8 +1,10 @@
 """One user's job folders on one cluster, and the indexes from ids and keys to them."""
 
 import hashlib
+import json
 import re
 import time
+from collections.abc import Mapping
 from functools import cached_property
 
 from logisched.client.record import TOKEN_PATTERN, Record
@@ -35,11 +37,15 @@ class Store:
         """A submission's folder."""
         return f"{self.root}/{_JOBS}/{token}"
 
-    def create(self, record: Record, call: bytes | None) -> None:
+    def create(
+        self, record: Record, call: bytes | None, environment: Mapping[str, str] | None
+    ) -> None:
         """Write a submission's folder: all of it, or none."""
         folder = self.folder(record.token)
         self.files.make_folder(folder)
         try:
+            if environment:
+                self.files.write(f"{folder}/{layout.ENVIRONMENT}", json.dumps(environment).encode())
             if call:
                 self.files.write(f"{folder}/{layout.CALL}", call)
             self.files.write(f"{folder}/{layout.RECORD}", record.dump())
@@ -55,6 +61,11 @@ class Store:
         """A submission's record, or that of one of its replacements, unless it was cleaned away."""
         data = self.files.read(f"{self.folder(token)}/{layout.RECORD}.{slurm_id}".rstrip("."))
         return None if data is None else Record.load(data)
+
+    def environment(self, token: str) -> dict[str, str] | None:
+        """The variables with which a job that has not started was submitted."""
+        data = self.files.read(f"{self.folder(token)}/{layout.ENVIRONMENT}")
+        return json.loads(data) if data else None
 
     def tokens(self) -> list[str]:
         """Every submission, oldest first."""
@@ -102,10 +113,15 @@ class Store:
             if token in tokens or "@" in token
         }
         yesterday = time.time() // _DAY - 1  # a running client may still count on later ones
+        days = {name: name.partition("-")[0] for name in blobs}
         unneeded = [
             *(f"{_IDS}/{name}" for name, token in ids.items() if token not in tokens),
             *(f"{_KEYS}/{name}" for name in keys if name.partition(".")[0] not in live_keys),
-            *(f"{_BLOBS}/{name}" for name in blobs if int(name.partition("-")[0]) < yesterday),
+            *(
+                f"{_BLOBS}/{name}"
+                for name, day in days.items()
+                if day.isdecimal() and int(day) < yesterday
+            ),
         ]
         for path in {f"{self.root}/{name}" for name in unneeded} - blobs_in_use:
             self.files.remove(path)

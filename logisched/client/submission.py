@@ -1,5 +1,6 @@
 """One submission as last seen, from its folder and from Slurm, and what follows from that."""
 
+import math
 import time
 from collections import defaultdict
 from collections.abc import Iterable
@@ -18,6 +19,8 @@ from logisched.slurm.ids import JobId, with_task
 CLOCK_SKEW = 300  # between this machine and the controller
 FILE_LAG = 90  # NFS clients cache a folder for up to 60 s, and accounting lags too
 REQUEUE_LAG = 15  # a requeue may show as PREEMPTED or NODE_FAIL first
+ACCOUNTING_LAG = 10
+REVIVABLE_FOR = 86400
 MOVED = "moved:"  # in job.G, before the cluster and the token under which it goes on there
 _MAY_REQUEUE = (State.PREEMPTED, State.NODE_FAIL, State.BOOT_FAIL)
 
@@ -35,6 +38,7 @@ class Submission:
         self.last_alive = record.requested if record else 0.0
         self.missing_since: float | None = None  # from the controller
         self.accounted = False  # accounting answered when it was last asked
+        self._resend_from = math.inf
         self.changed = False  # since the watcher last judged it
         self.has_hint = False  # its folder suggests that Slurm has news
         self._rows_since = 0.0
@@ -66,6 +70,30 @@ class Submission:
         if not (self.record and self.cluster.access.shares_files) or self.has_hint:
             return False
         return bool(self.polled) or time.time() - self.record.requested < FILE_LAG
+
+    @property
+    def revivable(self) -> bool:
+        """Whether it looks like one of the last few jobs of a controller that crashed."""
+        return bool(self.missing_since) and self._resend_from < math.inf and not self.fate
+
+    @property
+    def should_be_resent(self) -> bool:
+        """Whether it is certain that the controller lost it, and that nobody cancelled it."""
+        return self.revivable and time.time() >= self._resend_from
+
+    def go_missing(self, history: list[JobRecord]) -> None:
+        """Note that the controller does not know it, and what accounting does."""
+        now = time.time()
+        self.missing_since, self._resend_from = self.missing_since or now, math.inf
+        self.take_rows(history, live=False)
+        waiting = all(state == State.PENDING for state in _states(self.rows)) and not self.fate
+        if not (waiting and self.record and self.cluster.access.shares_files):
+            return
+        facts = self.cluster.facts()
+        if now - self.last_alive < facts.min_job_age:  # had it been cancelled, it would still show
+            self._resend_from = now
+        elif facts.qos and now - self.record.waiting_since < REVIVABLE_FOR:
+            self._resend_from = (self.missing_since if self.accounted else now) + ACCOUNTING_LAG
 
     def look(self) -> None:
         """List the folder now."""
@@ -100,7 +128,7 @@ class Submission:
     def rebind(self, slurm_id: str) -> None:
         """From now on, this is the Slurm job that does the work."""
         self.rows, self.polled, self.missing_since = {}, 0.0, None
-        self.slurm_id, self.last_alive = slurm_id, time.time()
+        self.slurm_id, self.last_alive, self._resend_from = slurm_id, time.time(), math.inf
 
     def _follow(self, name: str, token: str) -> None:
         cluster = self.cluster.family[name]
@@ -147,11 +175,9 @@ class Submission:
     def status(self, task: int | None = None, item: int | None = None) -> Status:
         """How the whole, one array task or one item of a map stands."""
         record = self.record
-        rows = self.rows.get(task) or self.rows.get(None) or []
-        if task is None:
-            rows = [row for rows in self.rows.values() for row in rows]
-        row = _worst(rows) if rows else JobRecord(self.slurm_id, State.PENDING)
-        state, code = self._verdict(row if rows else None, task, item)
+        tasks = (record.task_numbers if record else list(self.rows)) if task is None else []
+        row = _worst([row for each in tasks or [task] for row in self._rows_of(each)])
+        state, code = self._verdict(row, task, item)
         tag = Tag.parse(row.comment)
         return Status(
             id=with_task(self.id, task),
@@ -169,8 +195,24 @@ class Submission:
             ended=row.end,
         )
 
+    def _rows_of(self, task: int | None) -> list[JobRecord]:
+        """Slurm's word on a task or, where it has forgotten the task, the folder's."""
+        rows = self.rows.get(task) or self.rows.get(None) or []
+        forgotten = self.missing_since or (self.rows and not rows)
+        if rows and (not forgotten or _worst(rows).state.final):
+            return rows
+        if forgotten and (code := self.listing.get(f"{layout.EXIT}.{task or 0}")):
+            state = State.FAILED if int(code) else State.COMPLETED
+            return [JobRecord(self.slurm_id, state, exit_code=int(code))]
+        if self.revivable:
+            return [JobRecord(self.slurm_id, State.PENDING, reason="LostByController")]
+        since = self.last_alive if self.missing_since else self._rows_since
+        if forgotten and not rows and self.accounted and time.time() - since > FILE_LAG:
+            return [JobRecord(self.slurm_id, State.LOST)]
+        return rows or [JobRecord(self.slurm_id, State.RUNNING if self.fate else State.PENDING)]
+
     def _verdict(
-        self, row: JobRecord | None, task: int | None, item: int | None
+        self, row: JobRecord, task: int | None, item: int | None
     ) -> tuple[State, int | None]:
         record = self.record
         exit_claim = self.listing.get(f"{layout.EXIT}.{task or 0}")
@@ -185,23 +227,13 @@ class Submission:
             if not awaits_results and (record.ranks == 1 or exit_claim == "0"):
                 return State.COMPLETED, 0
 
-        if self.missing_since and not (row and row.state.final) and exit_claim:
-            if task is not None or f"{layout.EXIT}.1" not in self.listing:
-                codes = [int(exit_claim)]
-            else:
-                codes = [int(v) for k, v in self.listing.items() if k.startswith(layout.EXIT)]
-            state = State.FAILED if max(codes) else State.COMPLETED
-            row = JobRecord(self.slurm_id, state, exit_code=max(codes))
-        if row is None:
-            gone = (
-                self.missing_since and self.accounted and time.time() - self.last_alive > FILE_LAG
-            )
-            return State.LOST if gone else State.RUNNING if self.fate else State.PENDING, None
-
         waited = time.time() - (self._rows_since or self.missing_since or 0)
         if row.state in _MAY_REQUEUE and record and record.spec.requeue:
             lately = waited < REQUEUE_LAG and time.time() - (row.end or time.time()) < CLOCK_SKEW
             return (State.REQUEUED, None) if lately else (row.state, row.exit_code)
+        raised = awaits_results and row.state == State.FAILED and row.exit_code == 1
+        if raised and not exit_claim and not self._has_errors() and waited < FILE_LAG:
+            return State.COMPLETING, None  # its exception has yet to show in the folder
         if row.state != State.COMPLETED:
             return row.state, row.exit_code
         if awaits_results:
@@ -209,6 +241,9 @@ class Submission:
         if row.step_exit_code and not row.restarts:  # a step died, and a later line hid that
             return State.FAILED, row.step_exit_code
         return State.COMPLETED, 0
+
+    def _has_errors(self) -> bool:
+        return any(name.startswith(layout.ERROR) for name in self.listing)
 
 
 def _states(rows: dict[int | None, list[JobRecord]]) -> list[State]:

@@ -14,6 +14,7 @@ from logisched.client.submission import Submission
 from logisched.client.work import Work, prepare
 from logisched.model.classes import JobClass
 from logisched.model.errors import (
+    InputError,
     KeyConflict,
     MayHaveArrived,
     NeverSent,
@@ -21,6 +22,7 @@ from logisched.model.errors import (
     SlurmError,
     StorageError,
     Unavailable,
+    Unsupported,
 )
 from logisched.model.request import Request
 from logisched.model.states import State
@@ -34,12 +36,11 @@ def stage(cluster: Cluster, spec: JobClass, work: Work) -> tuple[Record, Request
     """Check a submission and write its folder. Slurm has not heard of it yet."""
     record, call = prepare(work, spec, cluster)
     request = describe(record, cluster.view)
-    movable = cluster.access.on_cluster and (spec.places or spec.resegment or spec.planned)
-    environment = clean_environment() if movable else None
-    log = log_pattern(request, record, cluster)
-    record = replace(record.planned_as(request), environment=environment, log=log)
+    record = replace(record.planned_as(request), log=log_pattern(request, record, cluster))
+    if cluster.access.on_cluster:
+        request = replace(request, environment=clean_environment())
     make_log_folders(request, cluster)
-    cluster.store.create(record, call)
+    cluster.store.create(record, call, request.environment)
     return record, request
 
 
@@ -125,7 +126,7 @@ def _arrived(cluster: Cluster, record: Record, generation: int) -> str | None:
     return next((job_id for job_id in found if job_id not in listing.values()), None)
 
 
-def _explained(error: SlurmError, StorageError, request: Request, may_run: bool) -> SlurmError:
+def _explained(error: SlurmError, request: Request, may_run: bool) -> SlurmError:
     if may_run:
         return MayHaveArrived(f"The job {request.name!r} may or may not be queued: {error}")
     kind = NeverSent if isinstance(error, Unavailable) else type(error)
@@ -136,13 +137,16 @@ def _send_first(
     cluster: Cluster, record: Record, request: Request, parents: dependencies.Parents
 ) -> Submission:
     folder = cluster.store.folder(record.token)
-    request = replace(request, dependencies=parents.waiting, hold=parents.failed)
     if parents.failed:  # it still gets an id, so that the outcome does not depend on timing
         cluster.files.claim(f"{folder}/{layout.FATE}.0", layout.NEVER)
-    parents.adopt(record.token)
-    submission = Submission(
-        cluster, send(cluster, record, complete(request, record, cluster)), record
-    )
+    try:
+        if parents.adopt(record.token) or parents.failed:
+            request = replace(request, dependencies=parents.waiting, hold=parents.failed)
+        sent = send(cluster, record, complete(request, record, cluster))
+    except (InputError, Unsupported, NeverSent):
+        cluster.files.claim(f"{folder}/{layout.JOB}.0", layout.ABANDONED)  # which frees its key
+        raise
+    submission = Submission(cluster, sent, record)
     if parents.failed:
         cluster.patiently(lambda: cluster.backend.cancel([submission.slurm_id]))
     return submission

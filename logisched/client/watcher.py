@@ -2,6 +2,7 @@
 
 import logging
 import math
+import os
 import threading
 import time
 from collections.abc import Callable, Iterable
@@ -30,19 +31,22 @@ class Watcher:
     """Its two threads run only while someone waits, so a silent controller delays no result."""
 
     def __init__(self) -> None:
-        self._lock = threading.Lock()
-        self._polling = threading.Lock()
-        self._moving = threading.Lock()
         self._known: WeakSet[Submission] = WeakSet()
         self._waiters: dict[Submission, list[Waiter]] = {}
-        self._loops: dict[Loop, threading.Event] = {
-            loop: threading.Event() for loop in (self._look, self._poll)
-        }
-        self._running: set[Loop] = set()
         self._active = 0.0  # when a folder last changed, or a wait began
         self._gap = self._due = math.inf  # between polls, and until the next
         self._budget_from = 0.0
         self._reported: set[str] = set()
+        self._start_afresh()
+        _WATCHERS.add(self)
+
+    def _start_afresh(self) -> None:
+        """Also after a fork, which copies locks as they stand, and no threads."""
+        self._lock, self._polling, self._moving = (threading.Lock() for _ in range(3))
+        self._loops: dict[Loop, threading.Event] = {
+            loop: threading.Event() for loop in (self._look, self._poll)
+        }
+        self._running: set[Loop] = set()
 
     def know(self, submission: Submission) -> None:
         """Include a submission in every poll, so that asking about many costs one call."""
@@ -105,10 +109,10 @@ class Watcher:
                 pause = loop(submissions)
             except Exception:
                 log.exception("The watcher has failed, and will try again")
-                pause = SUSTAINED_POLL
+                self._poll_within(pause := SUSTAINED_POLL)
             rest = 4 * (time.thread_time() - started)  # at most a fifth of a core
             time.sleep(rest)
-            wake.wait(pause - rest)
+            wake.wait(min(pause, SLOWEST_POLL) - rest)
 
     def _look(self, submissions: list[Submission]) -> float:
         for cluster, group in by_cluster(submissions).items():
@@ -145,7 +149,7 @@ class Watcher:
                 self._tend(submission)
             self._settle(group)
         # Soon after news, and ever more seldom without.
-        movable = any(map(moves.may_still_move, submissions))
+        movable = any(each.revivable or moves.may_still_move(each) for each in submissions)
         self._gap = min(self._gap * 1.6, SUSTAINED_POLL if movable else SLOWEST_POLL)
         self._poll_within(self._gap)
         return 0
@@ -183,3 +187,12 @@ class Watcher:
         if message not in self._reported:
             self._reported.add(message)
             log.warning("%s: %s", message, detail)
+
+
+def _after_fork() -> None:
+    for watcher in _WATCHERS:
+        watcher._start_afresh()
+
+
+_WATCHERS: WeakSet[Watcher] = WeakSet()
+os.register_at_fork(after_in_child=_after_fork)

@@ -19,7 +19,11 @@ from logisched.slurm.script import MAX_BYTES
 Call = tuple[Sequence[Any], Mapping[str, Any]]
 Command = Sequence[str | os.PathLike[str]]
 
-_RUNTIME = "from logisched.runtime.main import main; main()"
+# The working directory leaves the path, and an archive, if one is given, joins it.
+_RUNTIME = (
+    "import sys; sys.path[:] = filter(None, sys.path + sys.argv[1:]); del sys.argv[1:];"
+    " from logisched.runtime.main import main; main()"
+)
 _SOURCE_SUFFIXES = (".py", ".sh", ".bash", ".R", ".jl", ".pl", ".lua")
 
 
@@ -112,12 +116,7 @@ def interpreter(spec: JobClass, cluster: Cluster) -> tuple[list[str], str]:
     if own and python == sys.executable:
         return [python, "-c", _RUNTIME], ""
     archive = cluster.store.share(*sources.runtime_archive())
-    return [
-        python,
-        "-c",
-        f"import sys; sys.path.append(sys.argv.pop()); {_RUNTIME}",
-        archive,
-    ], archive
+    return [python, "-c", _RUNTIME, archive], archive
 
 
 def _call_file(work: Calls, snapshot: str, resumable: bool) -> bytes:
@@ -133,7 +132,7 @@ def _call_file(work: Calls, snapshot: str, resumable: bool) -> bytes:
         "python": sys.version_info[:2],
         "sources": snapshot,
         "path": sources.own_path(),
-        "map": bool(work.pack),
+        "items": len(work.calls) if work.pack else 0,
         "pack": pack,
         "resumable": resumable,
         "sizes": [len(each) for each in pickles],

@@ -50,6 +50,7 @@ _REASONS: list[tuple[str, Kind, str]] = [
     (r"AssocGrp|Max\w*PerAccount", "limit", "its team is at its ceiling"),
     ("QOSGrp", "limit", "its class is at its ceiling"),
     ("QOS|Assoc", "limit", "its user is at a limit of its QoS or account"),
+    ("LostByController", "other", "the controller has lost it; waiting for it sends it again"),
     ("Prolog|Cleaning", "other", "its nodes are being prepared"),
 ]  # fmt: skip
 

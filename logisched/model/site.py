@@ -73,6 +73,8 @@ class Site(Settings):
 
     def job_class(self, class_name: str, /, **fields: Any) -> JobClass:
         """A built-in or configured class by name, with the config's settings filled in."""
+        if "class_name" in fields:
+            raise InputError("class_name is the name that the class is asked for by")
         name = class_name.lower()
         base = BUILT_IN.get(self._lineage(name)[0], JobClass)
         try:

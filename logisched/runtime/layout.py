@@ -2,6 +2,8 @@
 
 record          what was submitted (JSON); record.ID is what a replacement changed it to
 call            the pickled function and arguments, behind one line of JSON
+environment     the caller's variables, for a replacement; removed when the job starts
+released        claim: its begin time no longer holds
 job.G           claim: the Slurm job that holds generation G; a replacement is the next one
 fate.G          claim: whether that job runs or was replaced, whichever came first
 exit.T          claim: the exit code of array task T, or of the job as task 0
@@ -18,6 +20,8 @@ VERSION = 1
 
 RECORD = "record"
 CALL = "call"
+ENVIRONMENT = "environment"
+RELEASED = "released"
 JOB = "job"
 FATE = "fate"
 EXIT = "exit"

@@ -4,7 +4,9 @@ import json
 import marshal
 import os
 import pickle
+import signal
 import sys
+import time
 import traceback
 from collections.abc import Callable
 from contextlib import suppress
@@ -20,17 +22,46 @@ from logisched.runtime.frozen import import_from
 
 
 def main() -> None:
-    """Run this task's items that have no result yet."""
+    """Run this task's items that have no outcome yet."""
     folder = Path(os.environ["LOGISCHED_JOB_FOLDER"])
     task = int(os.environ["LOGISCHED_JOB_TASK"])
+    with _private(folder / layout.CALL).open("rb") as file:
+        header = json.loads(file.readline())
+    if header["python"] != list(sys.version_info[:2]):
+        wanted = "{}.{}".format(*header["python"])
+        sys.exit(f"logisched: the function needs Python {wanted}, not {sys.version.split()[0]}")
+    first = task * header["pack"]
+    items = range(first, min(first + header["pack"], header["items"]))
+    if len(items) > 1 and current().world_size == 1:
+        _outlive_crashes(folder, items)
+    _work(folder, task, header)
+
+
+def _outlive_crashes(folder: Path, items: range) -> None:
+    """Return in a child process, and in a new one whenever an item takes its process down."""
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)
+    while worker := os.fork():
+        code = os.waitstatus_to_exitcode(os.waitpid(worker, 0)[1])
+        if code == -signal.SIGKILL:
+            time.sleep(2)  # if this is a preemption, we are next, and no item is to blame
+        names = {path.name for path in folder.iterdir()}
+        left = (i for i in items if not names & {f"{layout.RESULT}.{i}", f"{layout.ERROR}.{i}"})
+        if code in (0, -signal.SIGTERM) or (item := next(left, None)) is None:
+            sys.exit(128 - code if code < 0 else code)
+        cause = signal.strsignal(-code) if code < 0 else f"exit code {code}"
+        _write(folder / f"{layout.ERROR}.{item}", pickle.dumps((f"Its process died: {cause}", b"")))
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)
+
+
+def _work(folder: Path, task: int, header: dict[str, Any]) -> None:
     job = current()
     for stream in (sys.stdout, sys.stderr):  # so that logs can be followed, and survive a kill
         stream.reconfigure(line_buffering=True)  # type: ignore[union-attr]
-    header, function, calls = _load(folder, task)
+    function, calls = _load(folder, task, header)
     failed = worked = False
     for item, (args, kwargs) in enumerate(calls, task * header["pack"]):
         result, error = (folder / f"{name}.{item}" for name in (layout.RESULT, layout.ERROR))
-        if header["map"]:
+        if header["items"]:
             job.item = item
             if error.exists():
                 failed = True
@@ -58,20 +89,16 @@ def main() -> None:
     sys.exit(int(failed))
 
 
-def _load(folder: Path, task: int) -> tuple[dict[str, Any], Callable[..., Any], list[Any]]:
-    with _private(folder / layout.CALL).open("rb") as file:
-        header = json.loads(file.readline())
-        if header["python"] != list(sys.version_info[:2]):
-            wanted = "{}.{}".format(*header["python"])
-            sys.exit(f"logisched: the function needs Python {wanted}, not {sys.version.split()[0]}")
-        if header["sources"]:
-            import_from(marshal.loads(_private(Path(header["sources"])).read_bytes()))
-        sys.path += [entry for entry in header["path"] if entry not in sys.path]
-        sizes = header["sizes"]
+def _load(folder: Path, task: int, header: dict[str, Any]) -> tuple[Callable[..., Any], list[Any]]:
+    if header["sources"]:
+        import_from(marshal.loads(_private(Path(header["sources"])).read_bytes()))
+    sys.path += [entry for entry in header["path"] if entry not in sys.path]
+    sizes = header["sizes"]
+    with (folder / layout.CALL).open("rb") as file:
+        file.readline()
         function = pickle.loads(file.read(sizes[0]))
         file.seek(sum(sizes[1 : task + 1]), os.SEEK_CUR)
-        calls = pickle.loads(file.read(sizes[task + 1]))
-    return header, function, calls
+        return function, pickle.loads(file.read(sizes[task + 1]))
 
 
 def _call(function: Callable[..., Any], args: Any, kwargs: Any) -> Any:

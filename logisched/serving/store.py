@@ -26,7 +26,6 @@ from logisched.slurm.files import Files
 
 HISTORY_SECONDS = 35 * 86400
 _NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,63}")
-_PARTS = ("service.json", "scale", "secret", "lease", "releases", "jobs", "replicas", "taken")
 _DRAFT = ".part"  # a file that is still being written
 
 Record = TypeVar("Record", bound=BaseModel)
@@ -113,7 +112,7 @@ class Store:
         """Remove all but the history, and give up the name."""
         folders = ("releases", "jobs", "replicas")  # they stay, for a late replica may write there
         held = [f"{folder}/{name}" for folder in folders for name in self._list(folder)]
-        for part in ("service.json", "secret", "lease", *held, "taken"):
+        for part in ("service.json", "scale", "secret", "lease", *held, "taken"):
             self.remove(part)
 
     def read(self, part: str) -> bytes:

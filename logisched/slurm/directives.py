@@ -2,8 +2,11 @@
 
 import re
 from collections.abc import Iterator
+from contextlib import suppress
+from datetime import timedelta
 
 from logisched.model.errors import InputError
+from logisched.model.units import parse_duration
 from logisched.slurm.options import Options
 
 _SHORT = dict(
@@ -71,6 +74,15 @@ def parse_arguments(words: list[str]) -> Options:
                 raise InputError(f"The sbatch option --{name} needs a value")
         options[name] = value
     return options
+
+
+def parse_time_limit(text: str) -> timedelta | None:
+    """sbatch's `--time`, where `5` is minutes and `5:30` minutes and seconds. None if unlimited."""
+    if short := re.fullmatch(r"(\d{1,7})(?::(\d{1,7}))?", text):
+        return timedelta(minutes=int(short[1]), seconds=int(short[2] or 0))
+    with suppress(InputError):
+        return parse_duration(text) if re.fullmatch(r"[\d:-]+", text) else None
+    return None
 
 
 def long_name(name: str) -> str:

@@ -64,7 +64,7 @@ class LocalFiles:
     """This machine's file system."""
 
     def expand(self, path: str) -> str:
-        return str(Path(path).expanduser().absolute())
+        return str(Path(os.path.expanduser(path)).absolute())  # noqa: PTH111 (~nobody stays, as in sh)
 
     def make_folder(self, path: str) -> None:
         with _storage(path):

@@ -14,7 +14,8 @@ MAX_BYTES = 4 * 2**20  # Slurm's default max_script_size
 
 # Its variables are all named LOGISCHED_JOB_*, so that none of the user's is overwritten.
 _GUARD = f"""\
-LOGISCHED_JOB_TASK=${{SLURM_ARRAY_TASK_ID:-0}}
+LOGISCHED_JOB_TASK=${{SLURM_ARRAY_TASK_ID:-0}} LOGISCHED_JOB_ID=${{SLURM_ARRAY_JOB_ID:-$SLURM_JOB_ID}}
+LOGISCHED_JOB_ID+=${{SLURM_ARRAY_TASK_ID:+_$SLURM_ARRAY_TASK_ID}}
 claim() {{
     ln -sn -- "$2" "$LOGISCHED_JOB_FOLDER/$1" 2>/dev/null ||
         [[ $(readlink -- "$LOGISCHED_JOB_FOLDER/$1")@ == "$2"@* ]]  # an id may end in @cluster
@@ -29,14 +30,16 @@ finish() {{
 }}
 if [ ! -O "$LOGISCHED_JOB_FOLDER" ]; then
     echo "logisched: this node cannot see $LOGISCHED_JOB_FOLDER, or another user owns it" >&2
-    exit 1
+    exit 72
 fi
 
 # Of all the jobs that Slurm may hold for this submission, one gets past here.
-claim "{layout.JOB}.$LOGISCHED_JOB_GENERATION" "${{SLURM_ARRAY_JOB_ID:-$SLURM_JOB_ID}}" &&
+claim "{layout.JOB}.$LOGISCHED_JOB_GENERATION" "${{LOGISCHED_JOB_ID%_*}}" &&
     {{ ((LOGISCHED_JOB_GENERATION == 0)) ||
         claim "{layout.FATE}.$((LOGISCHED_JOB_GENERATION - 1))" {layout.REPLACED}; }} &&
     claim "{layout.FATE}.$LOGISCHED_JOB_GENERATION" {layout.RUNS} || exit {layout.NOT_THE_ONE}
+
+rm -f -- "$LOGISCHED_JOB_FOLDER/{layout.ENVIRONMENT}"
 
 # Work that finished while it was being preempted is not run again.
 if [ -L "$LOGISCHED_JOB_FOLDER/{layout.EXIT}.$LOGISCHED_JOB_TASK" ]; then
@@ -49,8 +52,8 @@ export LOGISCHED_JOB_CHECKPOINTS="$LOGISCHED_JOB_FOLDER/{layout.CHECKPOINTS}.$LO
 
 # A script may have asked for signals with --signal=B:, so they are passed on.
 _AS_THE_BATCH_SCRIPT = """\
-{command} <&0 &
-for LOGISCHED_JOB_SIGNAL in USR1 USR2 HUP URG XCPU; do
+(trap - INT QUIT; exec {command}) <&0 &
+for LOGISCHED_JOB_SIGNAL in USR1 USR2 HUP INT QUIT URG XCPU; do
     trap "kill -$LOGISCHED_JOB_SIGNAL $!" $LOGISCHED_JOB_SIGNAL
 done
 trap 'LOGISCHED_JOB_ENDING=1; kill -TERM $! 2>/dev/null' TERM
@@ -80,9 +83,20 @@ if ((LOGISCHED_JOB_CODE == {layout.RESUME_LATER})) &&
 fi"""
 # A job that is no longer running was cancelled, and one with a PreemptTime is Slurm's to requeue.
 _REQUEUE = """\
-LOGISCHED_JOB_ID=${SLURM_ARRAY_JOB_ID:-$SLURM_JOB_ID}${SLURM_ARRAY_TASK_ID:+_$SLURM_ARRAY_TASK_ID}
-    squeue -h -j "$LOGISCHED_JOB_ID" -O State,PreemptTime | grep -q '^RUNNING *N' &&
-        scontrol requeue "$LOGISCHED_JOB_ID\""""
+for _ in {1..24}; do
+        if LOGISCHED_JOB_STATE=$(squeue -h -j "$LOGISCHED_JOB_ID" -O State,PreemptTime); then
+            [[ $LOGISCHED_JOB_STATE =~ ^RUNNING\\ *N ]] || break
+            scontrol requeue "$LOGISCHED_JOB_ID" && break
+        fi
+        sleep 5
+    done"""
+
+# So that Slurm's dependencies also see a step that died before a clean-up line.
+_FAILED_STEP = """\
+if ((LOGISCHED_JOB_CODE == 0 && SLURM_RESTART_COUNT == 0)) &&
+    [[ $(squeue -h -j "$LOGISCHED_JOB_ID" -O DerivedEC) =~ ^([0-9]+):([0-9]+) ]]; then
+    LOGISCHED_JOB_CODE=$((BASH_REMATCH[2] ? 128 + BASH_REMATCH[2] : BASH_REMATCH[1]))
+fi"""
 
 
 @dataclass(frozen=True)
@@ -118,10 +132,12 @@ def render(launch: Launch) -> str:
         *(['(umask 077; mkdir -p -- "$LOGISCHED_JOB_FOLDER")'] if launch.make_folder else []),
         _GUARD,
         *_preparation(launch),
-        "trap LOGISCHED_JOB_ENDING=1 TERM",
+        "set +eu; trap LOGISCHED_JOB_ENDING=1 TERM",  # whatever the set-up lines chose
         _run(launch),
         "LOGISCHED_JOB_CODE=$?",
     ]
+    if launch.slurm and launch.kind != "function" and "srun" in join([launch.source, *launch.argv]):
+        lines.append(_FAILED_STEP)
     if launch.resumable:
         lines.append(_RESUME.replace("{requeue}", _REQUEUE if launch.slurm else ":"))
     # A command may exit with 0 because it was told to stop; a function's 0 means a result.

@@ -38,7 +38,7 @@ def printed(job, text):
 
 
 def forgotten(job):
-    listed = "/usr/bin/squeue -h -t all -o %i"
+    listed = "/usr/bin/squeue -h -t all -o %F"
     wait_until(lambda: job.slurm_id not in shell(listed).split(), what="the controller to forget")
 
 

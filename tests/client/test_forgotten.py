@@ -11,11 +11,14 @@ pytestmark = pytest.mark.login_node(accounting=False, slurm_conf="MinJobAge=2")
 
 
 @pytest.fixture(scope="module")
-def old():
-    client = Client()
+def old(tmp_path_factory):
+    client, script = Client(), tmp_path_factory.mktemp("old") / "array.sh"
+    script.write_text('#!/bin/sh\n#SBATCH --array=1-2\n[ "$SLURM_ARRAY_TASK_ID" != "$1" ]')
     jobs = {
         "good": client.submit(JobClass(), ["true"]),
         "bad": client.submit(JobClass(), ["sh", "-c", "exit 3"]),
+        "good array": client.submit(JobClass(), script, "9"),
+        "bad array": client.submit(JobClass(), script, "2"),
         "function": client.submit(JobClass(), abs, -4),
         "killed": running(client.submit(JobClass(), ["sleep", "600"])),
     }
@@ -29,6 +32,8 @@ def test_the_true_outcome_is_still_known(client, old):
     assert client.job(old["good"]).status().state == "COMPLETED"
     assert client.job(old["bad"]).wait(60).exit_code == 3
     assert client.job(old["function"]).result(60) == 4
+    assert client.job(old["good array"]).wait(60).state == "COMPLETED"
+    assert client.job(old["bad array"]).wait(60).state == "FAILED"
 
 
 def test_a_vanished_job_is_never_a_success(client, old, monkeypatch):

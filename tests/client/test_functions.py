@@ -2,6 +2,7 @@
 
 import asyncio
 import concurrent.futures
+import multiprocessing
 import os
 import subprocess
 import sys
@@ -14,6 +15,7 @@ import pytest
 
 import logisched
 from logisched import Analytics, Client, Dispatch, Training, as_completed
+from logisched.client import submitter
 from logisched.model.errors import NoSlurm, StorageError, UnknownJob
 from tests.client.helpers import append_line, printed
 
@@ -254,3 +256,85 @@ def test_mypy_checks_arguments_and_results(tmp_path):
         if "[empty-body]" not in line and ": error" in line
     }
     assert lines == {"5", "6", "7"}, errors
+
+
+def test_an_item_that_crashes_costs_that_item_alone(local_client):
+    with pytest.raises(logisched.MapError, match="Its process died: Killed") as caught:
+        list(
+            local_client.map(Analytics(), lambda x: x or os.kill(os.getpid(), 9), [1, 0, 3], pack=3)
+        )
+    assert caught.value.results == {0: 1, 2: 3}
+
+
+def test_an_id_names_one_task_that_exists(local_client):
+    first, second = local_client.submit_map(Analytics(), abs, [-1, -2])
+    assert local_client.job(second.id).result(60) == 2
+    with pytest.raises(UnknownJob, match="no task 9"):
+        local_client.job(first.id.replace("_0", "_9"))
+    with pytest.raises(logisched.InputError, match="several tasks"):
+        local_client.job(first.id.replace("_0", "_[0-1]"))
+
+
+def test_strict_setup_lines_and_a_shadowing_file_do_no_harm(local_client, tmp_path):
+    (tmp_path / "pickle.py").write_text("raise SystemExit(9)")
+    assert (
+        local_client.run(Dispatch(setup=["set -euo pipefail"], workdir=str(tmp_path)), abs, -1) == 1
+    )
+    assert local_client.submit(Dispatch(setup=["set -eu"]), ["true"]).wait(60).exit_code == 0
+
+
+def test_a_replacement_keeps_the_first_environment_and_a_release(local_client, monkeypatch):
+    gate = local_client.submit(Dispatch(begin="1h"), ["true"])
+    monkeypatch.setenv("STAGE", "prod")
+    job = local_client.submit(Dispatch(begin="1h", after=[gate]), os.getenv, "STAGE")
+    monkeypatch.setenv("STAGE", "dev")
+    job.release()
+    assert job.replace(cpus=2)
+    gate.release()
+    assert job.result(60) == "prod"
+    assert not list(Path(local_client.folder).glob("*/jobs/*/environment"))
+
+
+def test_a_child_follows_a_parent_that_is_replaced_while_it_is_submitted(local_client, monkeypatch):
+    parent = local_client.submit(Dispatch(begin="1h"), ["true"])
+    stage = submitter.stage
+
+    def stage_during_a_move(*args):
+        assert parent.replace(cpus=2)
+        return stage(*args)
+
+    monkeypatch.setattr(submitter, "stage", stage_during_a_move)
+    child = local_client.submit(Dispatch(after=[parent]), abs, -1)
+    parent.release()
+    assert child.result(60) == 1
+
+
+def test_a_key_is_free_after_a_request_that_could_not_be_sent(local_client):
+    with pytest.raises(logisched.InputError, match="NUL"):
+        local_client.submit(Dispatch(key="k"), ["echo", "\0"])
+    assert local_client.submit(Dispatch(key="k"), ["true"]).wait(60).state == "COMPLETED"
+
+
+def test_a_key_takes_arguments_that_all_refer_to_each_other(local_client):
+    stops = [[number] for number in range(30)]
+    for stop in stops:
+        stop.extend(stops)
+    assert local_client.run(Dispatch(key="graph"), len, stops) == 30
+
+
+def test_waiting_survives_a_fork_and_a_fault_in_one_poll(local_client, monkeypatch):
+    jobs, faults = local_client.backend.jobs, [ValueError("once")]
+
+    def faulty(ids):
+        if faults:
+            raise faults.pop()
+        return jobs(ids)
+
+    monkeypatch.setattr(local_client.backend, "jobs", faulty)
+    assert local_client.submit(Dispatch(), ["true"]).wait(60).state == "COMPLETED"
+    child = multiprocessing.get_context("fork").Process(
+        target=lambda: local_client.submit(Dispatch(), ["true"]).result(60)
+    )
+    child.start()
+    child.join()
+    assert child.exitcode == 0

@@ -138,9 +138,10 @@ def test_a_script_that_clashes_with_its_class_is_reported(client, tmp_path):
         client.submit(Dispatch(time="1h"), batch_script(tmp_path, "#SBATCH -t 5"))
 
 
-def test_a_script_gets_the_signals_meant_for_the_batch_shell(client, tmp_path):
-    body = "trap 'echo warned; exit 5' USR1; echo ready; sleep 600 & wait"
+@pytest.mark.parametrize("signal", ["USR1", "INT"])
+def test_a_script_gets_the_signals_meant_for_the_batch_shell(client, tmp_path, signal):
+    body = f"trap 'echo warned; exit 5' {signal}; echo ready; sleep 600 & wait"
     job = client.submit(Dispatch(), batch_script(tmp_path, body))
     printed(job, "ready")
-    shell(f"scancel --batch --signal=USR1 {job.id}")
+    shell(f"scancel --batch --signal={signal} {job.id}")
     assert (job.wait(120).exit_code, job.logs()) == (5, "ready\nwarned\n")
