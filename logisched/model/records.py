@@ -32,7 +32,8 @@ class JobRecord(NamedTuple):
     exit_code: int | None = None  # as a shell would give it: 128 + N for signal N
     step_exit_code: int | None = None  # the worst of its steps
     restarts: int = 0
-    count: int = 1  # how many array tasks a pending row stands for
+    # How many array tasks a pending row stands for. It hides tuple.count, which nobody needs.
+    count: int = 1  # type: ignore[assignment]
     # Measured use, where Slurm accounts for it
     cpu_seconds: float | None = None
     peak_memory_mib: float | None = None  # of its hungriest step, over all tasks

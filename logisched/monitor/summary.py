@@ -213,7 +213,11 @@ def _count(count: int) -> Cell:
 
 
 def _amount(amount: float | None) -> Cell:
-    return None if amount is None else f"{amount:,.0f}" if amount >= 100 else f"{amount:.3g}"
+    if amount is None:
+        return None
+    if 0 < amount < 0.01:
+        return "<0.01"
+    return f"{amount:,.0f}" if amount >= 100 else f"{amount:.3g}"
 
 
 def _money(amount: float | None) -> Cell:

@@ -53,13 +53,17 @@ def _record(
     job_id: str, name: str, comment: str, submit: str, eligible: str, start: str, end: str,
     node_list: str, shared: str,
 ) -> JobRecord:  # fmt: skip
-    state, owner_and_place, size, reason, restarts = _shared(shared)
+    state, (user, account, partition, qos, cluster), size, reason, restarts = _shared(shared)
     ran = state != "PENDING" and node_list not in NO_NODES  # else its start is a forecast
     return JobRecord(
         job_id,
         state,
         name,
-        *owner_and_place,
+        user,
+        account,
+        partition,
+        qos,
+        cluster,
         "" if comment == "(null)" else comment,
         int(submit),
         epoch(eligible),
@@ -68,7 +72,7 @@ def _record(
         *size,
         node_list if ran else "",
         reason,
-        None,
+        None,  # exit codes, for which slurm/watching.py asks
         None,
         restarts,
         task_count(job_id) if "[" in job_id else 1,

@@ -21,11 +21,12 @@ if TYPE_CHECKING:
 
 app = typer.Typer()
 
-# Read by polars as it loads: one thread and one heap keep the exporter small on a large host.
+# Read as polars and numpy load: one thread and one heap keep the exporter small on a large host.
 _SMALL_DAEMON = {
     "POLARS_MAX_THREADS": "1",
     "POLARS_ENGINE_AFFINITY": "in-memory",
-    "_RJEM_MALLOC_CONF": "narenas:1",
+    "_RJEM_MALLOC_CONF": "narenas:1,dirty_decay_ms:50,muzzy_decay_ms:0",
+    "OPENBLAS_NUM_THREADS": "1",
 }
 
 Window = Annotated[
