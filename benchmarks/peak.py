@@ -144,7 +144,7 @@ def run_peak(seconds: int) -> Outcome:
         time.sleep(5)  # slurmctld passes its records to the database in the background
         ended = client.backend.accounting(opens - WARM_UP_SECONDS, time.time())
         attempts = list({(one.id, one.submit): one for one in (*queued, *ended)}.values())
-        plans = [job.result() for job in urgent[::10] if job.done()]
+        plans = [job.result() for job in urgent[::10] if job.done() and not job.exception()]
         requested = {job.id: job.requested for job in urgent}
     return _measure(attempts, requested, sum(bool(plan.routes) for plan in plans), opens, seconds)
 
