@@ -136,7 +136,7 @@ def run_peak(seconds: int) -> Outcome:
     with Client() as client:
         opens = time.time() + WARM_UP_SECONDS
         jobs = replay(client, peak_load(seconds), work=work)
-        urgent = [job for job in jobs if job.spec.label == "dispatch"]
+        urgent = [job for job in jobs if job.spec and job.spec.label == "dispatch"]
         time.sleep(max(0, opens + seconds - time.time()))
         while time.time() < opens + seconds + PROMISE_SECONDS and not all(j.done() for j in urgent):
             time.sleep(1)
@@ -145,7 +145,7 @@ def run_peak(seconds: int) -> Outcome:
         ended = client.backend.accounting(opens - WARM_UP_SECONDS, time.time())
         attempts = list({(one.id, one.submit): one for one in (*queued, *ended)}.values())
         plans = [job.result() for job in urgent[::10] if job.done() and not job.exception()]
-        requested = {job.id: job.requested for job in urgent}
+        requested = {job.id: job.requested or opens for job in urgent}
     return _measure(attempts, requested, sum(bool(plan.routes) for plan in plans), opens, seconds)
 
 
