@@ -14,7 +14,8 @@ MAX_BYTES = 4 * 2**20  # Slurm's default max_script_size
 
 # Its variables are all named LOGISCHED_JOB_*, so that none of the user's is overwritten.
 _GUARD = f"""\
-LOGISCHED_JOB_TASK=${{SLURM_ARRAY_TASK_ID:-0}} LOGISCHED_JOB_ID=${{SLURM_ARRAY_JOB_ID:-$SLURM_JOB_ID}}
+LOGISCHED_JOB_TASK=${{SLURM_ARRAY_TASK_ID:-0}}
+LOGISCHED_JOB_ID=${{SLURM_ARRAY_JOB_ID:-$SLURM_JOB_ID}}
 LOGISCHED_JOB_ID+=${{SLURM_ARRAY_TASK_ID:+_$SLURM_ARRAY_TASK_ID}}
 claim() {{
     ln -sn -- "$2" "$LOGISCHED_JOB_FOLDER/$1" 2>/dev/null ||

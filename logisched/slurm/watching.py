@@ -56,7 +56,13 @@ def _record(cells: list[str], cluster: str) -> JobRecord:
         submit=epoch(submit),
         start=epoch(start) if ran else None,
         end=epoch(end) if state.final else None,
-        exit_code=exit_code(code) if state.final else None,
-        step_exit_code=exit_code(step_code),
+        exit_code=_exit_code(code) if state.final else None,
+        step_exit_code=_exit_code(step_code),
         restarts=int(restarts or 0),
     )
+
+
+def _exit_code(text: str) -> int | None:
+    if text.isdecimal():  # Slurm 22.05's squeue prints the raw wait status
+        text = f"{int(text) >> 8 & 255}:{int(text) & 127}"
+    return exit_code(text)
