@@ -125,7 +125,9 @@ def _record(job: Any) -> JobRecord:
     state = State(job.state)
     ran = bool(job.allocated_nodes) and state != State.PENDING
     waiting = job.array_tasks_waiting
-    tasks = f"[{waiting}]" if waiting else job.array_task_id or 0  # it reads task 0 as None
+    # pyslurm gives None both for task 0 and for what is left of an array after a cancellation.
+    left_over = job.id == job.array_id and state == State.CANCELLED and not ran
+    tasks = f"[{waiting}]" if waiting else job.array_task_id or (None if left_over else 0)
     return JobRecord(
         id=job_id(job.id, job.array_id, tasks, job.heterogeneous_id),
         state=state,

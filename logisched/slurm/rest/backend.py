@@ -147,7 +147,7 @@ class RestBackend:
         wanted, states = set(ids), defaultdict(list)
         rows = self._state_rows(ids if len(ids) <= _IDS_PER_URL else None) if ids else []
         for row in rows:
-            states[JobId.parse(row.id).number].append(row)
+            states[_number(row)].append(row)
         # A task that has started goes by an id of its own: `14_1` for `9_1`. Only a question about
         # one array alone shows whose it is.
         if any("_" in states[number][0].id for number in states.keys() - wanted):
@@ -156,11 +156,14 @@ class RestBackend:
                     row._replace(id=f"{array}_{row.id.partition('_')[2]}")
                     for row in (rows if len(ids) == 1 else self._state_rows([array]))
                 ]
-        return {number: states[number] for number in wanted & set(states)}
+        return {
+            number: [row._replace(id=row.id.removesuffix("_*")) for row in states[number]]
+            for number in wanted & set(states)
+        }
 
     def _submitted_since(self, since: float) -> Iterable[JobRecord]:
         """The newest jobs first, until one is older."""
-        numbers = {int(JobId.parse(row.id).number) for row in self._state_rows(None)}
+        numbers = {int(_number(row)) for row in self._state_rows(None)}
         for count, number in enumerate(sorted(numbers, reverse=True)):
             if count == _SEARCHED_JOBS:
                 yield from replies.parse_jobs(self._api.call("GET", "slurm/jobs/"))
@@ -199,6 +202,10 @@ def _local(ids: Collection[str]) -> list[str]:
         if JobId.parse(job_id).cluster:
             raise Unsupported(f"slurmrestd serves one cluster, and {job_id} is on another")
     return list(ids)
+
+
+def _number(row: JobRecord) -> str:
+    return row.id.partition("_")[0].partition("+")[0]
 
 
 def _failed(record: JobRecord) -> bool:

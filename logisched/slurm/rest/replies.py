@@ -30,13 +30,14 @@ def parse_accounting(reply: Json) -> list[JobRecord]:
 
 
 def parse_states(reply: Json) -> list[JobRecord]:
-    """A reply from `slurm/jobs/state/`, which calls the component `10+1` by its raw id, `11+1`."""
+    """A reply from `slurm/jobs/state/`, which calls the component `10+1` by its raw id, `11+1`.
+
+    `10_*` is what is left of an array whose waiting tasks were cancelled.
+    """
     records = []
     for row in reply.get("jobs") or ():
-        name = row["job_id"].removesuffix("_*")
-        raw, plus, offset = name.partition("+")
-        if plus:
-            name = f"{int(raw) - int(offset)}+{offset}"
+        raw, plus, offset = row["job_id"].partition("+")
+        name = f"{int(raw) - int(offset)}+{offset}" if plus else raw
         records.append(JobRecord(name, _state(row["state"])))
     return records
 
