@@ -15,19 +15,20 @@ from logisched_cli.output import progress
 
 # Slurm notices the end of a grace time on a 30 s tick, whose phase no simulation can know.
 CONFIG = '[policy.tiers.training]\ngrace = "0"\n'
+# Many short jobs, so that a second's jitter in one start cannot move a percentile far.
 MIX = (
-    Stream("training", 30, 35, gpus={4: 2, 8: 3, 16: 1}, spread=0.2),
-    Stream("vision", 6, 6, gpus={4: 1}, spread=0.2),
-    Stream("analytics", 16, 35, cpus={8: 1}, spread=0.2),
-    Stream("dispatch", 5, 6, cpus={4: 1, 8: 1}, spread=0.2),
+    Stream("training", 30, 15, gpus={4: 2, 8: 3}, spread=0.1),
+    Stream("vision", 3, 5, gpus={4: 1}, spread=0.2),
+    Stream("analytics", 18, 15, cpus={8: 1}, spread=0.1),
+    Stream("dispatch", 3, 5, cpus={4: 1, 8: 1}, spread=0.2),
 )
-JOBS, SECONDS = 56, 60
+JOBS, SECONDS = 110, 40
 
 
 def main(seed: int = 0) -> int:
     move_to_login_node(config=CONFIG)
     load = generate(MIX, JOBS, SECONDS, seed)
-    with Client() as client, progress(f"Replaying {JOBS} jobs, for about five minutes"):
+    with Client() as client, progress(f"Replaying {JOBS} jobs, for about four minutes"):
         began = time.time()
         for job in replay(client, load):
             job.result(timeout=900)
