@@ -201,3 +201,35 @@ def test_real_json(shared_data, release):
     figures = analyze_dump(path).overall
     assert figures.failures == {"timeout": 1}
     assert figures.queue_wait_seconds.p50 == times["start"] - times["eligible"]
+
+
+def test_the_repeated_hour_loses_no_wait_and_no_run(report):
+    text = (
+        "JobID|Eligible|Start|End|AllocTRES\n"
+        "1|2024-11-03T01:50:00|2024-11-03T01:10:00|2024-11-03T01:40:00|gres/gpu=1\n"
+        "2|2024-11-03T01:40:00|2024-11-03T01:50:00|2024-11-03T01:20:00|gres/gpu=1\n"
+    )
+    figures = report(text, time_zone="America/Chicago").overall
+    assert (figures.queue_wait_seconds.p95, figures.gpu_hours) == (1200, 1)
+
+
+@pytest.mark.parametrize("asked", ["Submit", "Eligible"])
+def test_what_an_earlier_dump_saw_pending_counts_once(report, asked):
+    header = f"JobID|State|{asked}|Start|End\n"
+    waits = "|PENDING|2024-01-01T10:00:00|Unknown|Unknown\n"
+    ran = "|COMPLETED|2024-01-01T10:00:00|2024-01-01T10:05:00|2024-01-01T11:00:00\n"
+    earlier, later = f"4{waits}5_[1-100]{waits}", f"4{ran}5_1{ran}5_[2-100]{waits}"
+    figures = report(header + earlier + header + later).overall
+    assert (figures.completed, figures.pending) == (2, 99)
+
+
+@pytest.mark.parametrize("other", ["plain", '"another', 'disk 5"'])
+def test_a_name_that_begins_with_a_quote_swallows_no_rows(report, other):
+    table = rows()
+    table[2][1], table[-2][1] = '"big run', other
+    assert report(plain(table, ";")) == report(plain(rows()))
+
+
+def test_an_impossible_elapsed_time_does_not_stretch_the_window(report):
+    found = report("JobID|State|Start|ElapsedRaw\n1|COMPLETED|2024-01-01T10:00:00|1e30\n")
+    assert found.until - found.since == 1

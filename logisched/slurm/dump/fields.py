@@ -42,9 +42,8 @@ def read_fields(cells: pl.DataFrame) -> pl.DataFrame:
         _mebibytes(usage.str.extract(MEMORY_USED)),
         _mebibytes(cell("maxrss")) * each(_count, pl.Int32, "ntasks"),
     )
-    elapsed = pl.coalesce(
-        cell("elapsedraw").cast(pl.Float64, strict=False), _clock(cell("elapsed"))
-    )
+    raw = cell("elapsedraw").cast(pl.Float64, strict=False).cast(pl.UInt32, strict=False)
+    elapsed = pl.coalesce(raw, _clock(cell("elapsed")))
     fields = {
         "id": cell("jobid", "jobidraw").str.strip_chars(),
         "state": each(_state, pl.String, "state"),

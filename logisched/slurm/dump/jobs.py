@@ -82,7 +82,22 @@ def _read_times(rows: pl.DataFrame, time_zone: str | None, notes: list[str]) -> 
     }
     misread = (pl.col(name).is_null() & pl.col(f"{name}_text").is_not_null() for name in TIMES)
     rows = rows.with_columns(**times).with_columns(misread=pl.any_horizontal(misread))
-    return rows.drop(f"{name}_text" for name in TIMES)
+    return _in_order(rows.drop(f"{name}_text" for name in TIMES), zone)
+
+
+def _in_order(rows: pl.DataFrame, zone: str) -> pl.DataFrame:
+    """When clocks go back, a time that would precede its job's last step is in the second pass."""
+
+    def wall_clock(seconds: pl.Expr) -> pl.Expr:
+        moment = (seconds * 1000).cast(pl.Int64, strict=False).cast(pl.Datetime("ms", "UTC"))
+        return moment.dt.convert_time_zone(zone).dt.replace_time_zone(None)
+
+    for at, name in enumerate(TIMES[1:] if zone != "UTC" else (), 1):
+        time = pl.col(name)
+        early = pl.when(time < pl.coalesce(reversed(TIMES[:at]))).then(time)
+        repeated = wall_clock(early) == wall_clock(early + 3600)
+        rows = rows.with_columns(pl.when(repeated).then(time + 3600).otherwise(time).alias(name))
+    return rows
 
 
 def _epoch(wall_clock: pl.Expr, zone: str) -> pl.Expr:
@@ -160,8 +175,22 @@ def _settle(jobs: pl.DataFrame, keys: Collection[str]) -> pl.DataFrame:
 def _without_repeats(jobs: pl.DataFrame, notes: list[str]) -> pl.DataFrame:
     """Dumps that were appended to one another overlap. The latest word on an attempt holds."""
     attempt = pl.struct("cluster", "id", pl.coalesce("submit", "start")).hash()
-    if jobs.select(attempt.n_unique()).item() == len(jobs):
-        return jobs
-    distinct = jobs.sort("end", "start", maintain_order=True).filter(attempt.is_last_distinct())
-    notes.append(f"Rows that repeat an attempt, and count once: {len(jobs) - len(distinct):,}.")
+    distinct = _without_stale_pending(jobs)
+    if distinct.select(attempt.n_unique()).item() < len(distinct):
+        distinct = distinct.sort("end", "start", maintain_order=True)
+        distinct = distinct.filter(attempt.is_last_distinct())
+    if repeats := len(jobs) - len(distinct):
+        notes.append(f"Rows that repeat an attempt, and count once: {repeats:,}.")
     return distinct
+
+
+def _without_stale_pending(jobs: pl.DataFrame) -> pl.DataFrame:
+    """A pending job, or `12_[3-99]`, is out of date once another row has it, or `12_3`, started."""
+    pending = pl.col("state") == "PENDING"
+    if not jobs.select(pending.any()).item():
+        return jobs
+    first_task = pl.col("id").str.replace(r"\[(\d+).*", "$1")
+    asked = pl.coalesce("submit", "eligible")
+    task = pl.struct("cluster", first_task, asked).hash()
+    started = task.filter(pl.col("start").is_not_null() & asked.is_not_null()).implode()
+    return jobs.filter(~(pending & task.is_in(started)))

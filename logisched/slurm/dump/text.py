@@ -9,6 +9,8 @@ import io
 import re
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Sequence
+from contextlib import suppress
+from functools import partial
 from itertools import chain
 from operator import methodcaller
 
@@ -56,9 +58,10 @@ class Cells:
         tail = b""
         for block in self._blocks:
             text, _, tail = (tail + block).rpartition(self._newline)
-            while self._is_quoted(text) and text.count(b'"') % 2 and len(tail) < _LONGEST_ROW // 2:
-                text, _, line = text.rpartition(self._newline)  # it ends inside a quoted cell
-                tail = line + self._newline + tail
+            if self._is_quoted(text) and text.count(b'"') % 2:  # it may end inside a quoted cell
+                cut = _start_of_open_row(text, self._newline)
+                if cut < len(text):
+                    text, tail = text[: max(cut - 1, 0)], text[cut:] + self._newline + tail
             if len(tail) > _LONGEST_ROW:
                 raise InputError("it has a line of more than 1 MiB, so it is not sacct's output")
             yield self._frame(text)
@@ -106,7 +109,7 @@ class Cells:
         if self._spans:
             rows = ([line[span].strip() for span in self._spans] for line in lines)
         else:
-            rows = csv.reader(lines, delimiter=self._separator.decode(), skipinitialspace=True)
+            rows = _quoted_rows(list(lines), self._separator.decode(), len(self._all_keys))
         try:
             return "\n".join("\x1f".join(row).replace("\n", " ") for row in rows).encode()
         except csv.Error as error:
@@ -149,6 +152,38 @@ class Cells:
     def _fit(self, line: bytes, separator: bytes) -> bytes | None:
         cells = fit(line.split(separator), self._all_keys)
         return separator.join(cells) if cells else None
+
+
+def _start_of_open_row(text: bytes, newline: bytes) -> int:
+    """Where the last lines with an odd count of quotes begin; the text's end if none are near."""
+    cut, quotes = len(text) + 1, 0
+    for line in reversed(text[-_LONGEST_ROW // 2 :].split(newline)):
+        cut, quotes = cut - len(line) - 1, quotes + line.count(b'"')
+        if quotes % 2:
+            return text.rfind(newline, 0, cut) + 1
+    return len(text)
+
+
+def _quoted_rows(lines: list[str], separator: str, columns: int) -> Iterator[list[str]]:
+    """Rows of CSV. A name that merely begins with a quote does not swallow the rows below it."""
+    read = partial(csv.reader, delimiter=separator, skipinitialspace=True)
+    at = 0
+    while at < len(lines):
+        first = at
+        reader = read(map(lines.__getitem__, range(first, len(lines))), strict=True)
+        with suppress(csv.Error):
+            for row in reader:
+                end = first + reader.line_num
+                ends = (lines[at], lines[end - 1])
+                if end > at + 1 and all(line.count(separator) >= columns - 1 for line in ends):
+                    break  # each is a row of its own
+                yield row
+                at = end
+        if at < len(lines):
+            line = lines[at].rstrip("\n")
+            row = next(read([line]))
+            yield row if len(row) == columns else line.split(separator)
+            at += 1
 
 
 def _layout(
