@@ -20,6 +20,7 @@ T = TypeVar("T")
 
 MAX_BYTES = 100 * 2**20
 _BLOCK_BYTES = 16 * 2**20
+_BEST_PACKING = 1032  # the highest ratio that gzip can reach
 _HEADER_SEARCH_LINES = 50
 _SUMS = ("total", "totals", "subtotal", "grand total")  # rows that a spreadsheet's user adds
 SEPARATORS = (",", ";", "\t", "|")
@@ -35,11 +36,18 @@ def read_blocks(path: Path | str, max_bytes: int) -> Iterator[bytes]:
     too_large = InputError(f"{path} is larger than the limit of {max_bytes / 2**20:,.0f} MiB.")
     try:
         with Path(path).open("rb") as file:
-            if os.fstat(file.fileno()).st_size > max_bytes:
+            if (size := os.fstat(file.fileno()).st_size) > max_bytes:
                 raise too_large
             if (magic := file.peek(4)).startswith(b"PK\x03\x04"):
                 raise InputError(f"{path} is a workbook or a zip archive. Save it as CSV (UTF-8).")
             source = gzip.GzipFile(fileobj=file) if magic.startswith(b"\x1f\x8b") else file
+            if source is not file and size * _BEST_PACKING > max_bytes:
+                # Measure first: parsing up to the limit would take minutes and gigabytes.
+                left = max_bytes
+                while block := source.read(2**20):
+                    if (left := left - len(block)) < 0:
+                        raise too_large
+                source.seek(0)
             while block := source.read(_BLOCK_BYTES):
                 if (max_bytes := max_bytes - len(block)) < 0:
                     raise too_large

@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from logisched.model.errors import InputError
-from logisched.tables import as_csv_text, read_table
+from logisched.tables import as_csv_text, read_blocks, read_table
 
 CLEAN = "stop,load_kg,due\nDepot,1200.5,2024-03-25 08:30\nCafé,7,2024-03-01 09:00\n"
 
@@ -91,3 +91,10 @@ def test_any_body_is_read_or_refused_cleanly(tmp_path_factory, body):
 
 def test_formulas_are_written_as_text():
     assert [as_csv_text(value) for value in ("=1+1", "team", -1)] == ["'=1+1", "team", -1]
+
+
+def test_a_packed_file_past_the_limit_is_refused_before_any_of_it_is_parsed(tmp_path):
+    (path := tmp_path / "big.gz").write_bytes(gzip.compress(b"0" * 2**25, 1))
+    with pytest.raises(InputError, match="limit"):
+        next(read_blocks(path, 2**25 - 1))
+    assert sum(map(len, read_blocks(path, 2**25))) == 2**25
