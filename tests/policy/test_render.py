@@ -1,3 +1,4 @@
+import os
 import re
 import tomllib
 from pathlib import Path
@@ -70,3 +71,12 @@ def test_the_examples_in_the_manual_render():
     assert examples
     for toml in examples:
         assert "Nodes=cpu[01-40]" in policy.render(Site(**tomllib.loads(toml)))["logisched.conf"]
+
+
+def test_a_full_disk_leaves_the_old_fragments_and_no_draft(tmp_path):
+    before = {path: path.read_text() for path in policy.save(render(racks={"a": "g1"}), tmp_path)}
+    (tmp_path / f".topology.conf.{os.getpid()}").symlink_to("/dev/full")
+    with pytest.raises(OSError, match="No space"):
+        policy.save(render(racks={"a": "g[1-2]"}), tmp_path)
+    assert sorted(tmp_path.iterdir()) == sorted(before)
+    assert {path: path.read_text() for path in before} == before
