@@ -65,6 +65,11 @@ def test_tables_and_the_page(report, tmp_path):
     assert "<svg" in (tmp_path / "page.html").read_text()
 
 
+def test_the_page_never_replaces_the_dump(report, tmp_path):
+    report("--html", tmp_path / "jobs")
+    assert (tmp_path / "jobs").read_text() == ROWS
+
+
 def test_a_window_takes_the_end_of_the_file(report):
     figures = json.loads(report("--json", "--window=2m"))
     assert (figures["started"], figures["completed"], figures["failed"]) == (0, 1, 0)

@@ -65,6 +65,8 @@ def report(
         raise typer.BadParameter("choose --json or --csv, not both")
     if file is None and (columns or time_zone or gpus or cpus):
         raise typer.BadParameter("--columns, --time-zone, --gpus and --cpus describe a FILE")
+    if file and html and file.exists() and html.exists() and html.samefile(file):
+        raise typer.BadParameter(f"--html would overwrite {file}: name another file")
     with progress(f"Reading {file or 'the cluster'}"):
         if file is None:
             result = Monitor(*_connect(cluster, backend), window=_seconds(window)).report()
