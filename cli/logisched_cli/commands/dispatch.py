@@ -46,7 +46,9 @@ def dispatch(
     """Plan vehicle routes before the class's deadline. Exits with 3 if a stop is not served."""
     from logisched import Client
     from logisched_workloads.dispatch import optimize
+    from logisched_workloads.saving import check_writable
 
+    check_writable(out)
     problem = _read_problem(stops, vehicles, speed, example)
     so_far = _read_progress(problem, current, at, served, lost)
     with Client(cluster=cluster, backend=backend) as client:
@@ -55,12 +57,14 @@ def dispatch(
         timed = sum(stop.latest is not None for stop in problem.stops)
         with progress(f"Job {job.id}: {len(problem.stops)} stops, {timed} with a latest time"):
             plan = job.result()
-    if as_json:
-        print_json(plan.model_dump(mode="json"))
-    else:
-        _print_plan(plan)
-    if out:
-        plan.save(out)
+    try:
+        if as_json:
+            print_json(plan.model_dump(mode="json"))
+        else:
+            _print_plan(plan)
+    finally:  # a closed or full stdout must not cost the plan
+        if out:
+            plan.save(out)
     if draw:
         plan.draw(draw)
     if plan.unserved:

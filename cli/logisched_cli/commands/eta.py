@@ -47,7 +47,9 @@ def train(
     """Train as a job, and score the model on the last days, which it has not seen."""
     from logisched import Client
     from logisched_workloads import eta
+    from logisched_workloads.saving import check_writable
 
+    check_writable(out)
     with Client(cluster=cluster, backend=backend) as client:
         job_class = client.site.job_class(class_name, name="eta-train", memory="4G")
         job = client.submit(job_class, eta.train, trips.absolute(), out.absolute())

@@ -33,10 +33,11 @@ def train(
     """Train a demand forecast with PyTorch DDP. It checkpoints and resumes when preempted."""
     from logisched import Client
     from logisched_workloads import training
-    from logisched_workloads.saving import write_file
+    from logisched_workloads.saving import check_writable, write_file
 
     if example == (history is not None):
         raise InputError("Give either a CSV of past demand or --example.")
+    check_writable(out, weights)
     past = training.read_history(history) if history else training.example()
     recipe = training.Recipe(steps=steps, horizon=horizon)
     recipe.check(past)
@@ -54,14 +55,16 @@ def train(
         with progress(f"Training; follow it with: logisched logs --follow {job.id}"):
             forecast = job.result()
 
-    if as_json:
-        print_json({name: value for name, value in vars(forecast).items() if name != "weights"})
-    elif not out:
-        print_table(["DATE", "ITEM", "DEMAND"], forecast.rows())
-    if out:
-        forecast.save(out)
-    if weights:
-        write_file(weights, forecast.weights)
+    try:
+        if as_json:
+            print_json({name: value for name, value in vars(forecast).items() if name != "weights"})
+        elif not out:
+            print_table(["DATE", "ITEM", "DEMAND"], forecast.rows())
+    finally:  # a closed or full stdout must not cost the weights
+        if weights:
+            write_file(weights, forecast.weights)
+        if out:
+            forecast.save(out)
     say(
         f"Mean error on the last {horizon} days, held out: {forecast.error:.2f}; "
         f"repeating the week before: {forecast.baseline_error:.2f}"

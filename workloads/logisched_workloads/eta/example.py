@@ -9,6 +9,7 @@ from importlib import metadata
 from pathlib import Path
 
 from logisched.model.errors import InputError
+from logisched_workloads.saving import write_file
 
 COLUMNS = (
     *("origin", "destination", "carrier"),
@@ -18,12 +19,12 @@ COLUMNS = (
 
 def write_example(path: Path | str, *, days: int = 365, every: int = 1) -> int:
     """Write every `every`-th flight of the year's first `days` as a trips CSV. Returns how many."""
+    if Path(path).exists():
+        raise InputError(f"Cannot write {path}: it exists, and may hold your own trips.")
     rows = list(_flights(days))[::every]
-    try:
-        with Path(path).open("x", encoding="utf-8", newline="") as file:
-            csv.writer(file).writerows([COLUMNS, *rows])
-    except OSError as error:
-        raise InputError(f"Cannot write {path}: {error.strerror}") from None
+    text = io.StringIO()
+    csv.writer(text).writerows([COLUMNS, *rows])
+    write_file(path, text.getvalue().encode())
     return len(rows)
 
 
