@@ -73,7 +73,8 @@ def test_a_shard_that_dies_costs_only_the_images_that_it_had_left(
 
 def test_folders_are_searched_for_images_only(tmp_path):
     (tmp_path / "gate").mkdir()
-    for name in ("gate/B.JPG", "a.png", "notes.txt", "._a.png"):
+    (tmp_path / ".thumbnails").mkdir()
+    for name in ("gate/B.JPG", "a.png", "notes.txt", "._a.png", ".thumbnails/a.png"):
         (tmp_path / name).touch()
     found = find_images([tmp_path, tmp_path / "a.png", tmp_path / "gone.png"])
     assert found == [tmp_path / name for name in ("a.png", "gate/B.JPG", "gone.png")]

@@ -122,6 +122,7 @@ def test_a_road_matrix_may_differ_by_direction(from_vrplib):
         ("CAPACITY : 10", "CAPACITY : 10\nDISTANCE : 50", "DISTANCE is not supported"),
         ("DIMENSION : 3", "DIMENSION : 4", "does not match DIMENSION"),
         ("DIMENSION : 3", "DIMENSION : 4000000", "limit is 3,000"),
+        ("DIMENSION : 3", "DIMENSION : inf", "infinity"),
         ("2 4\n3 7", "3 7\n2 4", "where node 2 belongs"),
         ("2 3 4", "2 3 four", "no number"),
         ("1\n-1", "1\n2\n-1", "one of the nodes"),

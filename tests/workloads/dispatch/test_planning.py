@@ -206,6 +206,18 @@ def test_any_day_of_replanning_keeps_the_rules_and_the_past(problem, events):
         assert all(v.arrival >= now and name not in plan.lost for name, v in visits if not v.served)
 
 
+def test_a_day_under_way_is_not_planned_in_the_past():
+    problem = along_a_road()
+    morning = solve(problem)
+    under_way = solve(problem, Progress(morning, now=25))
+    with pytest.raises(InputError, match="give the time now"):
+        Progress(morning, served=["a"])
+    with pytest.raises(InputError, match="give the time now"):
+        Progress(under_way)
+    with pytest.raises(InputError, match=r"cannot be 00:05.*served at 00:20"):
+        Progress(under_way, now=5)
+
+
 def test_a_plan_is_saved_and_drawn(tmp_path):
     problem = along_a_road(van("<b>$van$"))
     plan = solve(problem, Progress(solve(problem), now=12))

@@ -4,6 +4,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
 from logisched import InputError
+from logisched_workloads.dispatch.clock import show_clock
 from logisched_workloads.dispatch.plan import Leg, Plan, Route, Visit
 from logisched_workloads.dispatch.problem import Place, Problem, Stop, Vehicle
 
@@ -26,6 +27,15 @@ class Progress:
             raise InputError(f"The current plan has no stop {', '.join(sorted(unknown))}.")
         if self.now is not None and not self.now >= 0:
             raise InputError(f"The time must be 0 or more minutes after midnight, not {self.now}.")
+        # Or the vehicles that wait at a depot would be sent out in the past.
+        made = [v.arrival for route in self.plan.routes for v in route.visits if v.served]
+        if self.now is None and (made or self.served):
+            raise InputError("Stops have been served, so give the time now (--at, or now=).")
+        if self.now is not None and self.now < max(made, default=0):
+            raise InputError(
+                f"It cannot be {show_clock(self.now)}: the current plan has a stop that was "
+                f"served at {show_clock(max(made))}."
+            )
 
     def is_served(self, visit: Visit) -> bool:
         """Whether this visit of the current plan has been made."""

@@ -37,7 +37,7 @@ def read_vrplib(path: Path | str) -> Problem:
         return _problem(parse_vrplib(text, compute_edge_weights=False))
     except InputError:
         raise
-    except (ValueError, RuntimeError, TypeError, IndexError) as error:
+    except (ValueError, RuntimeError, TypeError, IndexError, OverflowError) as error:
         raise InputError(f"Cannot read {path} as VRPLIB: {error}") from None
 
 

@@ -113,8 +113,9 @@ def find_images(places: Iterable[Path | str]) -> list[Path]:
 
 
 def _images_below(folder: Path) -> Iterator[Path]:
-    for path in sorted(folder.rglob("[!.]*")):
-        if path.suffix.lower() in _SUFFIXES and not path.is_dir():
+    for path in sorted(folder.rglob("*")):
+        hidden = any(part.startswith(".") for part in path.relative_to(folder).parts)
+        if path.suffix.lower() in _SUFFIXES and not hidden and not path.is_dir():
             yield path
 
 
