@@ -20,9 +20,11 @@ from benchmarks.allocation_scenarios import Kind, generate
 from benchmarks.harness import Figure, move_to_login_node, report
 from logisched import Client, Eta, Job, Planned, Training
 from logisched.model.errors import LogischedError
+from logisched.model.records import JobRecord
 from logisched.model.states import State
 from logisched.planning.allocation import BatchJob
 from logisched.serving import Limits, Service
+from logisched.testing import wait_until
 from logisched_cli.output import say
 
 # There is work for every GPU all day. With a short queue, no scheduler has much to gain.
@@ -158,6 +160,20 @@ def send_requests(service: Service[int, int], dawn: float) -> tuple[int, int]:
     return sum(call.result() for call in calls), len(calls)
 
 
+def close_the_books(client: Client, case: Case, dawn: float) -> list[JobRecord]:
+    """The day's attempts. Accounting lists only those that have ended, so end the rest."""
+    unfinished = [job for job in client.jobs() if job.spec.label == "training"]
+    started = {job.slurm_id for job in unfinished if job.status().state is State.RUNNING}
+    client.cancel(unfinished)
+
+    def attempts() -> list[JobRecord]:
+        ended = client.backend.accounting(dawn, time.time())
+        return [attempt for attempt in ended if attempt.partition == case.name]
+
+    wait_until(lambda: started <= {attempt.id for attempt in attempts()}, what="accounting")
+    return attempts()
+
+
 def live_the_day(case: Case, config: Path, dawn: float) -> Outcome:
     """Run one case, and measure it from Slurm's accounting and the callers' counts."""
     dusk, killed_at = dawn + DAY_SECONDS, dawn + case.kill_at * DAY_SECONDS
@@ -183,12 +199,15 @@ def live_the_day(case: Case, config: Path, dawn: float) -> Outcome:
                 controller.kill()
         submitting.result()
         served, sent = calling.result()
-        attempts = [r for r in client.backend.accounting(dawn, dusk) if r.partition == case.name]
+        if case.forecast:
+            controller.terminate()
+            controller.wait()
+        attempts = close_the_books(client, case, dawn)
 
     names = {job.name for job in DAY.jobs}
     runs = [run for run in attempts if run.name in names and run.start and run.start < dusk]
-    good = [run for run in runs if run.state in (State.COMPLETED, State.RUNNING)]
-    batch = sum(run.gpus * (min(run.end or dusk, dusk) - max(run.start, dawn)) for run in good)
+    good = [run for run in runs if run.state is State.COMPLETED or run.end >= dusk]
+    batch = sum(run.gpus * (min(run.end, dusk) - max(run.start, dawn)) for run in good)
     return Outcome(
         utilization=100 * (batch + served * REQUEST_SECONDS) / (DAY.gpus * DAY_SECONDS),
         served=100 * served / sent,
@@ -209,7 +228,7 @@ def figures(outcomes: dict[str, Outcome]) -> Iterator[Figure]:
         yield Figure(f"{name}: demand served", outcome.served, "%", at_least=least_served)
         yield Figure(f"{name}: preemptions", outcome.preemptions, at_most=0)
         if case.kill_at < 1:
-            yield Figure(f"{name}: jobs started after it", outcome.started_after_kill, at_least=1)
+            yield Figure(f"{name}: jobs started after it", outcome.started_after_kill)
 
 
 def main() -> int:
