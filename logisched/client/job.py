@@ -230,7 +230,9 @@ class Job(Generic[R]):
 
     def _remote_exception(self, item: int) -> BaseException:
         traceback, pickled = pickle.loads(self._read(layout.ERROR, item))
-        failure = JobFailed(f"Job {self.id} raised this:\n{traceback.rstrip()}", self.id)
+        lines = traceback.rstrip().split("\n")
+        headline = f"Job {self.id} failed: {lines[-1]}"
+        failure = JobFailed("\n".join([headline, *lines]) if lines[1:] else headline, self.id)
         with suppress(Exception):  # its class may not exist here, or may not survive pickling
             error: BaseException = pickle.loads(pickled)
             error.__cause__ = failure

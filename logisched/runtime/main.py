@@ -49,7 +49,7 @@ def _outlive_crashes(folder: Path, items: range) -> None:
         if code in (0, -signal.SIGTERM) or (item := next(left, None)) is None:
             sys.exit(128 - code if code < 0 else code)
         cause = signal.strsignal(-code) if code < 0 else f"exit code {code}"
-        _write(folder / f"{layout.ERROR}.{item}", pickle.dumps((f"Its process died: {cause}", b"")))
+        _write(folder / f"{layout.ERROR}.{item}", pickle.dumps((f"its process died: {cause}", b"")))
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
 
 

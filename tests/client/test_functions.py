@@ -259,7 +259,7 @@ def test_mypy_checks_arguments_and_results(tmp_path):
 
 
 def test_an_item_that_crashes_costs_that_item_alone(local_client):
-    with pytest.raises(logisched.MapError, match="Its process died: Killed") as caught:
+    with pytest.raises(logisched.MapError, match="its process died: Killed") as caught:
         list(
             local_client.map(Analytics(), lambda x: x or os.kill(os.getpid(), 9), [1, 0, 3], pack=3)
         )

@@ -46,7 +46,9 @@ def test_a_night_replaces_the_live_model_only_with_a_good_one():
         assert len(queued("eta-train", "all")) == 2  # the first model's, and the night's
         assert queued("eta-roll-out", "all") == again[2:]
         [model] = (folder / "models").iterdir()
-        assert live(trip) == eta.Predictor.from_file(model)(trip) != replies[0]
+        new_answer = eta.Predictor.from_file(model)(trip)
+        assert new_answer != replies[0]
+        wait_until(lambda: live(trip) == new_answer, what="this caller to switch")
 
         # Most of the history is lost, and what is left teaches less than the live model knows.
         (folder / "thin.csv").write_text("".join([header, *rows[:600], *rows[-2000::2]]))

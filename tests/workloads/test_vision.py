@@ -57,7 +57,7 @@ def test_a_model_that_does_not_load_fails_the_batch(local_client, tmp_path):
         count_images(local_client, [PHOTOS / "camera.png"], Vision(gpus=0), model=tmp_path)
 
 
-def test_a_shard_that_dies_costs_only_the_images_that_it_had_left(
+def test_an_image_that_kills_its_process_costs_that_image_alone(
     local_client, tmp_path, monkeypatch
 ):
     def count_or_die(image, **_):

@@ -87,7 +87,7 @@ def count_images(
     counts, failure = [], None
     jobs = client.submit_map(job_class or Vision(memory="4G"), count, paths, pack=pack)
     for path, job in zip(paths, jobs, strict=True):
-        if error := job.exception():  # a shard that dies costs only the images that it had left
+        if error := job.exception():  # the other images keep their counts
             failure = failure or error
             counts.append(Count(path, error=str(error).partition("\n")[0] or repr(error)))
         else:
