@@ -46,8 +46,12 @@ def drive(run: Path, guarded: bool, share: int) -> None:
     logging.getLogger("logisched").setLevel(logging.ERROR)  # outages are the point here
     client, progress = Client(patience="5m"), run / f"driver-{share}"
     progress.touch()
+    # After a crash, Slurm may hold a finished job's CPU until its time limit, so that is short.
     work = [
-        (Dispatch(name=f"job{number}", key=f"{run.name}-{number}"), f"echo {number} >> {run}/ran")
+        (
+            Dispatch(name=f"job{number}", key=f"{run.name}-{number}", time="1m"),
+            f"echo {number} >> {run}/ran",
+        )
         for number in range(share, JOBS, DRIVERS)
     ]
     for spec, line in work[len(progress.read_text()) :]:
@@ -60,7 +64,8 @@ def drive(run: Path, guarded: bool, share: int) -> None:
             file.write(".")
     if guarded:
         jobs = [client.submit(spec, ["sh", "-c", line]) for spec, line in work]
-        list(as_completed(jobs, 900))
+        for job in as_completed(jobs, 900):
+            assert job.wait().state == "COMPLETED", job.wait()
 
 
 def fault_run(guarded: bool) -> list[Figure]:

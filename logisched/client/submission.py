@@ -41,7 +41,7 @@ class Submission:
         self._resend_from = math.inf
         self.changed = False  # since the watcher last judged it
         self.has_hint = False  # its folder suggests that Slurm has news
-        self._rows_since = 0.0
+        self._rows_since = self._hinted = 0.0
 
     @property
     def folder(self) -> str | None:
@@ -117,7 +117,8 @@ class Submission:
             self.record, self.generation = amended or self.record, generation
         news = listing.keys() - self.listing.keys()
         self.listing, self.listed = listing, time.monotonic()
-        self.has_hint |= any(self._needs_slurms_word(name) for name in news)
+        if any(map(self._needs_slurms_word, news)):
+            self.has_hint, self._hinted = True, time.time()
         self.changed |= bool(news)
 
     def _needs_slurms_word(self, name: str) -> bool:
@@ -199,9 +200,11 @@ class Submission:
         """Slurm's word on a task or, where it has forgotten the task, the folder's."""
         rows = self.rows.get(task) or self.rows.get(None) or []
         forgotten = self.missing_since or (self.rows and not rows)
-        if rows and (not forgotten or _worst(rows).state.final):
+        code = self.listing.get(f"{layout.EXIT}.{task or 0}")
+        overruled = rows and code == "0" and self._missed_its_end(_worst(rows).state)
+        if rows and not overruled and (not forgotten or _worst(rows).state.final):
             return rows
-        if forgotten and (code := self.listing.get(f"{layout.EXIT}.{task or 0}")):
+        if code and (forgotten or overruled):
             state = State.FAILED if int(code) else State.COMPLETED
             return [JobRecord(self.slurm_id, state, exit_code=int(code))]
         if self.revivable:
@@ -210,6 +213,12 @@ class Submission:
         if forgotten and not rows and self.accounted and time.time() - since > FILE_LAG:
             return [JobRecord(self.slurm_id, State.LOST)]
         return rows or [JobRecord(self.slurm_id, State.RUNNING if self.fate else State.PENDING)]
+
+    def _missed_its_end(self, state: State) -> bool:
+        """A controller that crashed may take a finished job for running, until it times out."""
+        if state in (State.PENDING, State.RUNNING):
+            return time.time() - self._hinted > REQUEUE_LAG
+        return state in (State.TIMEOUT, State.NODE_FAIL)
 
     def _verdict(
         self, row: JobRecord, task: int | None, item: int | None

@@ -161,3 +161,12 @@ def test_a_lost_node_is_its_own_error(client):
     job = running(client.submit(Dispatch(features=["himem"]), time.sleep, 600))
     shell("sudo scontrol update NodeName=himem1 State=DOWN Reason=test")
     assert isinstance(job.exception(120), logisched.NodeLost)
+
+
+def test_a_finished_job_whose_end_a_crashed_controller_missed_has_succeeded(
+    client, stand_in, monkeypatch
+):
+    monkeypatch.setattr(submission, "REQUEUE_LAG", 1)
+    for belief in ("RUNNING", "TIMEOUT"):
+        rewrite(stand_in, "squeue", f"s/COMPLETED/{belief}/")
+        assert client.submit(Dispatch(), ["true"]).wait(120).state == "COMPLETED"
