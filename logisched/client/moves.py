@@ -38,6 +38,7 @@ def replace_job(old: Submission, spec: JobClass, target: Cluster | None = None) 
     if old.fate or old.cluster is not cluster:
         return False
     target, generation, old_id = target or cluster, old.generation, old.slurm_id
+    lost = old.missing_since is not None  # then its id may be another job's by now
     parents = dependencies.Parents(cluster.family, spec)
     record = replace(record, spec=spec, placed=time.time())
     if target is not cluster and (parents.waiting or dependencies.children(old)):
@@ -71,7 +72,7 @@ def replace_job(old: Submission, spec: JobClass, target: Cluster | None = None) 
         dependencies.repoint(old, old_id)
         target.patiently(lambda: target.backend.cancel([new_id]))
         return False
-    if not old.missing_since:  # a lost job's id may be someone else's by now
+    if not lost:
         cluster.patiently(lambda: cluster.backend.cancel([old_id]))
     if target is not cluster or not begin or begin < time.time():
         target.patiently(lambda: target.backend.release(new_id))

@@ -108,6 +108,7 @@ def send(cluster: Cluster, record: Record, request: Request, generation: int = 0
         cluster.patiently(lambda: cluster.backend.cancel([sent]))
         raise StorageError(f"Job {sent} was withdrawn, as it cannot be recorded: {error}") from None
     if holder.partition("@")[0] != sent.partition("@")[0]:
+        cluster.store.index(sent, record.token)  # so that no earlier owner of the id claims its end
         cluster.patiently(lambda: cluster.backend.cancel([sent]))
         if holder == layout.ABANDONED:
             raise NeverSent("Another caller with the same key gave up on it. Submit it again.")

@@ -1,9 +1,11 @@
 """The few columns of squeue and sacct that watching one's own jobs needs."""
 
+import re
+
 from logisched.model.records import JobRecord
 from logisched.model.states import State
 from logisched.slurm.ids import on_cluster
-from logisched.slurm.rows import epoch
+from logisched.slurm.rows import epoch, read_rows
 from logisched.slurm.values import NO_NODES, exit_code
 
 _CELL, _ROW = "\x1f", "\x1e"  # ASCII's own separators, so that a name may hold "|" or a newline
@@ -13,7 +15,7 @@ _SQUEUE = (
 )  # fmt: skip
 _SACCT = (
     "JobID", "State", "ExitCode", "DerivedExitCode", "Submit", "Start", "End",
-    "Partition", "NodeList", "Reason",
+    "Partition", "NodeList", "Reason", "JobName", "SubmitLine",
 )  # fmt: skip
 
 SQUEUE = [
@@ -33,11 +35,16 @@ def parse_squeue(text: str, cluster: str = "") -> list[JobRecord]:
 
 
 def parse_sacct(text: str, cluster: str = "") -> list[JobRecord]:
-    """The reply to `SACCT`."""
-    rows = (row.split(_CELL) for row in text.split("\n"))
-    return [
-        _record([*cells[:-1], "", "", ""], cluster) for cells in rows if len(cells) > len(_SACCT)
-    ]
+    """The reply to `SACCT`. A site may store no comments, but sbatch's command line has ours."""
+    records = []
+
+    def take(cells: list[str]) -> None:
+        tag = re.search(r"--comment=(logisched:\S+)", cells.pop())
+        name = cells.pop()
+        records.append(_record([*cells, "", name, tag[1] if tag else ""], cluster))
+
+    read_rows(text, _CELL, len(_SACCT), take)
+    return records
 
 
 def _record(cells: list[str], cluster: str) -> JobRecord:

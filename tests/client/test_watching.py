@@ -9,10 +9,11 @@ import pytest
 import logisched
 from logisched import Analytics, Client, Dispatch, as_completed
 from logisched.client import submission, watcher
+from logisched.model.tag import Tag
 from logisched.slurm.commands import CommandBackend
 from logisched.slurm.shell import LocalShell
 from logisched.testing import wait_until
-from tests.client.helpers import UNREACHABLE, printed, running, shell
+from tests.client.helpers import UNREACHABLE, printed, recorded, running, shell
 
 pytestmark = pytest.mark.login_node
 
@@ -37,7 +38,21 @@ def test_the_live_job_counts_whatever_accounting_says(client, stand_in):
 def test_an_old_row_under_a_recycled_id_is_ignored(client, stand_in):
     job = client.submit(Dispatch(begin="1h"), ["true"])
     stand_in("squeue", "true")
-    row = [job.id, "COMPLETED", "0:0", "0:0", "1000", "1001", "1002", "p", "cpu1", "None", ""]
+    row = [
+        job.id,
+        "COMPLETED",
+        "0:0",
+        "0:0",
+        "1000",
+        "1001",
+        "1002",
+        "p",
+        "cpu1",
+        "None",
+        "",
+        "",
+        "",
+    ]
     stand_in("sacct", f"echo '{chr(0x1F).join(row)}'")
     assert job.status().state == "PENDING"
 
@@ -170,3 +185,9 @@ def test_a_finished_job_whose_end_a_crashed_controller_missed_has_succeeded(
     for belief in ("RUNNING", "TIMEOUT"):
         rewrite(stand_in, "squeue", f"s/COMPLETED/{belief}/")
         assert client.submit(Dispatch(), ["true"]).wait(120).state == "COMPLETED"
+
+
+def test_accounting_tells_whose_job_an_id_was_without_stored_comments(client):
+    job = client.submit(Dispatch(name="two\nlines"), ["true"])
+    [row] = wait_until(lambda: client.backend.history([job.id], 0))
+    assert Tag.parse(row.comment) == Tag.parse(recorded(job)["Comment"]) is not None
