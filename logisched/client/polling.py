@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 
 from logisched.client.cluster import Cluster
-from logisched.client.submission import Submission
+from logisched.client.submission import ACCOUNTING_LAG, Submission
 from logisched.model.errors import Refused, Unavailable
 from logisched.model.records import JobRecord
 from logisched.model.states import State
@@ -33,7 +33,7 @@ def list_folders(cluster: Cluster, submissions: list[Submission]) -> None:
 
 
 def ask_slurm(cluster: Cluster, submissions: list[Submission]) -> None:
-    """Ask the controller, and accounting about what the controller has forgotten."""
+    """Ask the controller, and accounting about what the controller cannot tell."""
     asked = {each: each.slurm_id for each in submissions}
     live = _by_id(cluster.backend.jobs(set(asked.values())))
     # Folders come second: a job that shows as cancelled because it was replaced says so by now.
@@ -44,7 +44,7 @@ def ask_slurm(cluster: Cluster, submissions: list[Submission]) -> None:
     forgotten = []
     for each in current:
         rows = list(filter(each.owns, live.get(each.slurm_id, ())))
-        if rows and _lacks_no_task(each, rows):
+        if rows and _lacks_no_task(each, rows) and not each.ended_at_launch(rows):
             each.take_rows(rows, live=True)
         else:
             forgotten.append((each, rows))
@@ -76,12 +76,15 @@ def _ask_accounting(cluster: Cluster, forgotten: list[tuple[Submission, list[Job
     for each, live in forgotten:
         each.accounted = history is not None
         past = list(filter(each.owns, (history or {}).get(each.slurm_id, ())))
-        if live:
-            past = [row for row in past if row.state.final]
-            each.take_rows(past, live=False)
-            each.take_rows(live, live=True)
-        else:
+        if not live or each.failed_to_launch(past):
             each.go_missing(past)
+            continue
+        past = [row for row in past if row.state.final]
+        lately = time.time() - (live[-1].end or 0) < 3 * ACCOUNTING_LAG
+        if each.ended_at_launch(live) and not past and lately and cluster.facts().qos:
+            live = [live[-1]._replace(state=State.COMPLETING)]  # until accounting says who did it
+        each.take_rows(past, live=False)
+        each.take_rows(live, live=True)
 
 
 def _settle_duplicates(

@@ -15,11 +15,13 @@ from logisched.model.tag import Tag
 from logisched.runtime import layout
 from logisched.slurm.files import Listing
 from logisched.slurm.ids import JobId, with_task
+from logisched.slurm.watching import CANCELLED_BY_ROOT
 
 CLOCK_SKEW = 300  # between this machine and the controller
 FILE_LAG = 90  # NFS clients cache a folder for up to 60 s, and accounting lags too
 REQUEUE_LAG = 15  # a requeue may show as PREEMPTED or NODE_FAIL first
 ACCOUNTING_LAG = 10
+MAX_RELAUNCHES = 3
 REVIVABLE_FOR = 86400
 MOVED = "moved:"  # in job.G, before the cluster and the token under which it goes on there
 _MAY_REQUEUE = (State.PREEMPTED, State.NODE_FAIL, State.BOOT_FAIL)
@@ -81,10 +83,26 @@ class Submission:
         """Whether it is certain that the controller lost it, and that nobody cancelled it."""
         return self.revivable and time.time() >= self._resend_from
 
+    def ended_at_launch(self, rows: list[JobRecord]) -> bool:
+        """Whether it was cancelled as it started, before its script could claim anything."""
+        if not (rows and self.record and self.cluster.access.shares_files) or self.record.array:
+            return False
+        row = rows[-1]
+        at_once = row.start and row.end and row.end - row.start <= 1
+        return bool(at_once) and row.state == State.CANCELLED and not self.fate
+
+    def failed_to_launch(self, history: list[JobRecord]) -> bool:
+        """Whether slurmd did that, as when a prolog fails or a crash has recycled the job's id."""
+        by_root = self.ended_at_launch(history) and history[-1].reason == CANCELLED_BY_ROOT
+        return by_root and self.generation < MAX_RELAUNCHES
+
     def go_missing(self, history: list[JobRecord]) -> None:
-        """Note that the controller does not know it, and what accounting does."""
+        """Note that the controller has no job for it, and what accounting knows."""
         now = time.time()
         self.missing_since, self._resend_from = self.missing_since or now, math.inf
+        if self.failed_to_launch(history):
+            self.rows, self._resend_from = {}, now
+            return
         self.take_rows(history, live=False)
         waiting = all(state == State.PENDING for state in _states(self.rows)) and not self.fate
         if not (waiting and self.record and self.cluster.access.shares_files):

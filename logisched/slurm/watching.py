@@ -8,6 +8,7 @@ from logisched.slurm.ids import on_cluster
 from logisched.slurm.rows import epoch, read_rows
 from logisched.slurm.values import NO_NODES, exit_code
 
+CANCELLED_BY_ROOT = "CancelledByRoot"  # a reason of our own, which only accounting can give
 _CELL, _ROW = "\x1f", "\x1e"  # ASCII's own separators, so that a name may hold "|" or a newline
 _SQUEUE = (
     "JobArrayID", "State", "exit_code", "DerivedEC", "SubmitTime", "StartTime", "EndTime",
@@ -59,7 +60,7 @@ def _record(cells: list[str], cluster: str) -> JobRecord:
         comment="" if comment == "(null)" else comment,
         partition=partition,
         node_list=nodes if ran else "",
-        reason=reason,
+        reason=CANCELLED_BY_ROOT if word == "CANCELLED by 0" else reason,
         submit=epoch(submit),
         start=epoch(start) if ran else None,
         end=epoch(end) if state.final else None,
