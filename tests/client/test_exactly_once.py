@@ -127,8 +127,9 @@ def test_a_job_that_a_node_failed_to_launch_is_sent_again(client, stand_in, runs
     # slurmd cancels such a job as root. A script that never reaches the guard stands in for that.
     unlaunched = "'--wrap=sudo scancel $SLURM_JOB_ID; sleep 600' < /dev/null"
     stand_in("sbatch", f'((CALL == 1)) && exec "$REAL" "$@" {unlaunched}; exec "$REAL" "$@"')
-    for command in ("squeue", "sacct"):  # which would have taken no time
-        stand_in(command, r'''"$REAL" "$@" | sed -E 's/([0-9]{10})\x1f[0-9]{10}\x1fprod/\1\x1f\1\x1fprod/'''')
+    end_at_start = r"s/([0-9]{10})\x1f[0-9]{10}\x1fprod/\1\x1f\1\x1fprod/"
+    for command in ("squeue", "sacct"):  # however slow this machine is
+        stand_in(command, f'"$REAL" "$@" | sed -E \'{end_at_start}\'')
     job = client.submit(Dispatch(), append_line, runs)
     assert (job.result(120), runs.read_text()) == ("ran", "ran\n")
     assert job.slurm_id != job.id
