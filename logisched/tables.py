@@ -1,12 +1,9 @@
 """The one reader of users' delimited files, however they were saved."""
 
 import csv
-import gzip
 import io
-import os
 import re
-import zlib
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from itertools import chain, islice
@@ -15,12 +12,10 @@ from typing import TypeVar, cast
 
 from logisched import spellings
 from logisched.model.errors import InputError
+from logisched.user_files import MAX_BYTES, read_bytes
 
 T = TypeVar("T")
 
-MAX_BYTES = 100 * 2**20
-_BLOCK_BYTES = 16 * 2**20
-_BEST_PACKING = 1032  # the highest ratio that gzip can reach
 _HEADER_SEARCH_LINES = 50
 _SUMS = ("total", "totals", "subtotal", "grand total")  # rows that a spreadsheet's user adds
 SEPARATORS = (",", ";", "\t", "|")
@@ -29,36 +24,6 @@ SEPARATORS = (",", ";", "\t", "|")
 def column_key(name: str) -> str:
     """A column's name without case, spaces and punctuation: `Job ID` is `job_id`."""
     return re.sub(r"[\W_]+", "", name).casefold()
-
-
-def read_blocks(path: Path | str, max_bytes: int) -> Iterator[bytes]:
-    """A file's content in blocks, unpacked if it is gzipped. Refuses more than `max_bytes`."""
-    too_large = InputError(f"{path} is larger than the limit of {max_bytes / 2**20:,.0f} MiB.")
-    try:
-        with Path(path).open("rb") as file:
-            if (size := os.fstat(file.fileno()).st_size) > max_bytes:
-                raise too_large
-            if (magic := file.peek(4)).startswith(b"PK\x03\x04"):
-                raise InputError(f"{path} is a workbook or a zip archive. Save it as CSV (UTF-8).")
-            source = gzip.GzipFile(fileobj=file) if magic.startswith(b"\x1f\x8b") else file
-            if source is not file and size * _BEST_PACKING > max_bytes:
-                # Measure first: parsing up to the limit would take minutes and gigabytes.
-                left = max_bytes
-                while block := source.read(2**20):
-                    if (left := left - len(block)) < 0:
-                        raise too_large
-                source.seek(0)
-            while block := source.read(_BLOCK_BYTES):
-                if (max_bytes := max_bytes - len(block)) < 0:
-                    raise too_large
-                yield block
-    except (OSError, EOFError, zlib.error) as error:
-        raise InputError(f"Cannot read {path}: {getattr(error, 'strerror', 0) or error}") from None
-
-
-def read_bytes(path: Path | str, max_bytes: int = MAX_BYTES) -> bytes:
-    """Like `read_blocks`, all at once."""
-    return b"".join(read_blocks(path, max_bytes))
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from logisched.model.errors import InputError
-from logisched.tables import as_csv_text, read_blocks, read_table
+from logisched.tables import as_csv_text, read_table
+from logisched.user_files import read_blocks
 
 CLEAN = "stop,load_kg,due\nDepot,1200.5,2024-03-25 08:30\nCafé,7,2024-03-01 09:00\n"
 

@@ -8,7 +8,8 @@ from typing import NamedTuple
 from logisched.model.errors import InputError, extra
 from logisched.model.site import Site
 from logisched.planning.load import TRAINING_CHECKPOINT, LoadJob
-from logisched.tables import column_key, find_header, read_blocks, read_bytes, read_table
+from logisched.tables import column_key, find_header, read_table
+from logisched.user_files import read_blocks, read_bytes
 
 MAX_BYTES = 256 * 2**20
 _SWF_FIELDS = 18

@@ -7,7 +7,7 @@ from pathlib import Path
 from logisched.model.cluster import Topology
 from logisched.model.errors import InputError, extra
 from logisched.slurm.hostlist import MAX_NAMES, expand
-from logisched.tables import read_bytes
+from logisched.user_files import read_bytes
 
 MAX_FILE_BYTES = 4 * 2**20
 

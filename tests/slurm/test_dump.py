@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from logisched import tables
+from logisched import user_files
 from logisched.model.errors import InputError
 from logisched.monitor import analyze, analyze_dump
 from logisched.slurm import dump
@@ -100,7 +100,7 @@ SAVED = {
 
 @pytest.mark.parametrize("way", SAVED)
 def test_every_way_of_saving_gives_the_same_figures(report, way, monkeypatch):
-    monkeypatch.setattr(tables, "_BLOCK_BYTES", 7001)  # so that rows straddle blocks
+    monkeypatch.setattr(user_files, "_BLOCK_BYTES", 7001)  # so that rows straddle blocks
     result, expected = report(SAVED[way]), analyze(JOBS)
     assert (result.overall, result.classes) == (expected.overall, expected.classes)
     assert result.utilization == expected.utilization

@@ -45,8 +45,8 @@ def dispatch(
 ) -> None:
     """Plan vehicle routes before the class's deadline. Exits with 3 if a stop is not served."""
     from logisched import Client
+    from logisched.user_files import check_writable
     from logisched_workloads.dispatch import optimize
-    from logisched_workloads.saving import check_writable
 
     check_writable(out)
     problem = _read_problem(stops, vehicles, speed, example)

@@ -46,8 +46,8 @@ def train(
 ) -> None:
     """Train as a job, and score the model on the last days, which it has not seen."""
     from logisched import Client
+    from logisched.user_files import check_writable
     from logisched_workloads import eta
-    from logisched_workloads.saving import check_writable
 
     check_writable(out)
     with Client(cluster=cluster, backend=backend) as client:

@@ -32,8 +32,8 @@ def train(
 ) -> None:
     """Train a demand forecast with PyTorch DDP. It checkpoints and resumes when preempted."""
     from logisched import Client
+    from logisched.user_files import check_writable, write_file
     from logisched_workloads import training
-    from logisched_workloads.saving import check_writable, write_file
 
     if example == (history is not None):
         raise InputError("Give either a CSV of past demand or --example.")

@@ -13,7 +13,7 @@ from pydantic import ConfigDict, Field, ValidationError, model_validator
 from logisched.model.base import Settings, explain
 from logisched.model.control import MAX_STEPS
 from logisched.model.errors import InputError
-from logisched.tables import read_bytes
+from logisched.user_files import read_bytes
 
 MAX_GPUS = 32_000  # the annealer counts them in 15 bits
 MAX_JOBS = 5000

@@ -13,7 +13,7 @@ from logisched.slurm.dump.fields import KEYS, read_fields
 from logisched.slurm.dump.jobs import to_jobs
 from logisched.slurm.dump.text import Cells
 from logisched.slurm.rest.replies import parse_accounting
-from logisched.tables import read_blocks
+from logisched.user_files import read_blocks
 
 MAX_BYTES = 4 * 2**30
 MAX_JSON_BYTES = 256 * 2**20  # JSON is read whole, and takes about seven times its size

@@ -6,9 +6,8 @@ from typing import Literal
 from pydantic import BaseModel, ValidationError, computed_field
 
 from logisched import InputError
-from logisched.tables import read_bytes
+from logisched.user_files import read_bytes, write_file
 from logisched_workloads.dispatch.problem import Geometry, Stop, Vehicle
-from logisched_workloads.saving import write_file
 
 
 class Leg(BaseModel, frozen=True, allow_inf_nan=False):

@@ -10,7 +10,7 @@ from vrplib.parse.parse_utils import text2lines
 from vrplib.parse.parse_vrplib import group_specifications_and_sections
 
 from logisched import InputError
-from logisched.tables import read_bytes
+from logisched.user_files import read_bytes
 from logisched_workloads.dispatch.problem import (
     MAX_STOPS,
     MAX_VEHICLES,

@@ -9,7 +9,7 @@ from importlib import metadata
 from pathlib import Path
 
 from logisched.model.errors import InputError
-from logisched_workloads.saving import write_file
+from logisched.user_files import write_file
 
 COLUMNS = (
     *("origin", "destination", "carrier"),

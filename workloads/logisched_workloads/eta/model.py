@@ -12,9 +12,8 @@ from pydantic import BaseModel, ValidationError
 
 from logisched.model.errors import InputError, extra
 from logisched.serving import Handler
-from logisched.tables import read_bytes
+from logisched.user_files import read_bytes, write_file
 from logisched_workloads.eta.trips import Arrival, FinishedTrip, Trip, read_trips
-from logisched_workloads.saving import write_file
 
 with extra("eta"):
     import lightgbm

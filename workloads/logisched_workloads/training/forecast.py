@@ -10,7 +10,7 @@ from pydantic import BaseModel, Field
 
 from logisched import InputError
 from logisched.tables import as_csv_text
-from logisched_workloads.saving import write_file
+from logisched.user_files import write_file
 from logisched_workloads.training.history import History
 
 

@@ -10,7 +10,7 @@ import numpy as np
 
 import logisched
 from logisched.model.errors import extra
-from logisched_workloads.saving import write_file
+from logisched.user_files import write_file
 from logisched_workloads.training.forecast import Forecast, Recipe
 from logisched_workloads.training.history import History
 from logisched_workloads.training.network import Examples, Network

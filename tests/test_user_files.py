@@ -7,8 +7,8 @@ from pathlib import Path
 import pytest
 
 from logisched import InputError
+from logisched.user_files import write_file
 from logisched_workloads.eta.example import write_example
-from logisched_workloads.saving import write_file
 
 
 def logisched(folder, arguments, stdout=None):
