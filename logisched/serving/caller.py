@@ -1,30 +1,26 @@
 """Calls to a service: one or many, sync or async."""
 
 import asyncio
-import os
 import time
 from collections import deque
 from collections.abc import Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
-from functools import lru_cache
 from typing import TYPE_CHECKING, Any, Generic
 
-import urllib3
 from pydantic import TypeAdapter, ValidationError
 from pydantic_core import PydanticSerializationError, to_json
-from urllib3.exceptions import ConnectTimeoutError, HTTPError
 
 from logisched.model.errors import extra
 from logisched.serving.errors import RequestRefused, ServiceError
 from logisched.serving.handler import In, Out
 from logisched.serving.protocol import Limits
 from logisched.serving.routing import PAUSE_SECONDS, Call, Router
+from logisched.serving.target import NotConnected
 
 if TYPE_CHECKING:
     import aiohttp
 
 TIMEOUT_SECONDS = 30.0
-CONNECT_SECONDS = 1.5
 BATCH_SECONDS = 0.05  # batches grow until one takes this long, so that single calls still get in
 
 
@@ -61,7 +57,12 @@ class Caller(Generic[In, Out]):
                 while waiting and len(under_way) < lanes:
                     batch = _take(waiting, size, self._limits.request_bytes)
                     under_way.append(threads.submit(self._send_batch, batch, timeout))
-                answered, seconds = under_way.popleft().result()
+                try:
+                    answered, seconds = under_way.popleft().result()
+                except RequestRefused as error:  # the replica counts from the start of its batch
+                    raise RequestRefused(
+                        f"In the batch from item {len(replies)}: {error}"
+                    ) from None
                 replies += answered
                 size = max(1, min(4 * size, int(len(answered) * BATCH_SECONDS / seconds)))
         return replies
@@ -93,17 +94,14 @@ class Caller(Generic[In, Out]):
             if (target := call.choose()) is None:
                 time.sleep(min(PAUSE_SECONDS, call.patience))
                 continue
-            limit = urllib3.Timeout(total=call.patience, connect=CONNECT_SECONDS)
             try:
                 with self._router.using(target):
-                    reply = _pool(target.url).urlopen(
-                        "POST", path, body, target.headers, timeout=limit, assert_same_host=False
-                    )
-            except HTTPError as error:
-                call.failed(target, error, sent=not isinstance(error, ConnectTimeoutError))
+                    status, data = target.post(path, body, call.patience, call.connect_patience)
+            except OSError as error:
+                call.failed(target, error, sent=not isinstance(error, NotConnected))
             else:
-                if call.accepts(target, reply.status, reply.data):
-                    return reply.data
+                if call.accepts(target, status, data):
+                    return data
 
     async def _apost(self, path: str, body: bytes, timeout: float) -> bytes:
         with extra("serving"):
@@ -122,7 +120,9 @@ class Caller(Generic[In, Out]):
                             target.url + path,
                             data=body,
                             headers=target.headers,
+                            ssl=target.tls,
                             allow_redirects=False,
+                            timeout=aiohttp.ClientTimeout(sock_connect=call.connect_patience),
                         )
                         data = await reply.read()
             except (aiohttp.ClientError, TimeoutError) as error:
@@ -142,8 +142,7 @@ class Caller(Generic[In, Out]):
                 # A burst of tasks waits here for its turn, instead of overloading the replicas.
                 connector=aiohttp.TCPConnector(
                     limit=0, limit_per_host=max(1, self._limits.pending // 2)
-                ),
-                timeout=aiohttp.ClientTimeout(sock_connect=CONNECT_SECONDS),
+                )
             )
 
             async def close_with_loop() -> None:
@@ -155,14 +154,6 @@ class Caller(Generic[In, Out]):
 
             self._sessions[loop] = session, loop.create_task(close_with_loop())
         return self._sessions[loop][0]
-
-
-@lru_cache(maxsize=256)
-def _pool(url: str) -> urllib3.HTTPConnectionPool:
-    return urllib3.connection_from_url(url, maxsize=64, retries=False)
-
-
-os.register_at_fork(after_in_child=_pool.cache_clear)  # or replies could reach the wrong process
 
 
 def _take(waiting: deque[bytes], count: int, max_bytes: int) -> list[bytes]:

@@ -1,6 +1,5 @@
-"""What callers and replicas agree on: limits, tokens, outcomes and the record of a replica."""
+"""What callers and replicas agree on: limits, outcomes and the record of a replica."""
 
-import hmac
 import time
 from bisect import bisect_left
 from enum import StrEnum
@@ -86,11 +85,3 @@ class Replica(BaseModel):
     def requests(self) -> dict[Outcome, int]:
         """Its requests so far, by outcome."""
         return self.traffic.requests
-
-
-def replica_token(secret: str, job_id: str) -> str:
-    """A stand-in for the secret that opens one replica only.
-
-    Anyone may take over a dead replica's port, and must learn nothing from a call that lands there.
-    """
-    return hmac.new(secret.encode(), job_id.encode(), "sha256").hexdigest()

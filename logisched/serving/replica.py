@@ -20,12 +20,13 @@ from logisched.client.job import Job
 from logisched.model.classes import JobClass
 from logisched.model.errors import LogischedError, extra
 from logisched.runtime.context import current
+from logisched.serving.certificates import Authority
 from logisched.serving.errors import ServiceNotFound
-from logisched.serving.protocol import Outcome, Replica, replica_token
+from logisched.serving.protocol import SILENCE_SECONDS, Outcome, Replica
 from logisched.serving.release import unpack
 from logisched.serving.server import Server
 from logisched.serving.slots import Slots
-from logisched.serving.store import History, Store, Submitted
+from logisched.serving.store import History, Spec, Store, Submitted
 from logisched.slurm.local import LocalBackend
 
 with extra("serving"):
@@ -42,14 +43,19 @@ MAX_FALSE_STARTS = 3
 
 def run(name: str, release: str, slot: int, job_class: JobClass) -> None:
     """Load the handler and answer calls, for as long as this replica is wanted."""
-    with Client() as client, suppress(ServiceNotFound):
+    with Client() as client:
         store = Store(client.files, client.folder, name)
-        spec = store.spec()
-        if spec.wants(release, slot) and not store.abandoned(spec):
+        try:
+            spec = store.spec()
+            if not spec.wants(release, slot) or store.abandoned(spec):
+                return
             me = Submitted(release, slot, client.job(current().job_id or "").id)
             life = _Life(store, _Succession(Slots(client, store), store, me, job_class), me)
-            on_one_machine = isinstance(client.backend, LocalBackend)
-            uvloop.run(life.serve("127.0.0.1" if on_one_machine else _own_address()))
+        except ServiceNotFound:
+            return
+        life.load()  # a handler that misses some other service must fail aloud
+        on_one_machine = isinstance(client.backend, LocalBackend)
+        uvloop.run(life.serve("127.0.0.1" if on_one_machine else _own_address()))
 
 
 class _Succession:
@@ -126,16 +132,20 @@ class _Life:
         succession.begin()
         secret = store.read("secret").decode()
         endpoint = unpack(store.read(f"releases/{me.release}"))
-        tokens = [replica_token(secret, me.job_id), secret]
-        self._server = Server(endpoint, store.spec().limits, tokens)
+        self._authority = Authority(store.seed())
+        store.write("authority.pem", self._authority.certificate)
+        self._server = Server(endpoint, store.spec().limits, secret)
+        self._announced_at = self._doubt_lease_until = time.monotonic()
+
+    def load(self) -> None:
         self._server.load()
 
     async def serve(self, host: str) -> None:
         ended = asyncio.Event()
         asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, ended.set)
         threading.Thread(target=self._succession.watch, daemon=True).start()
-        async with self._server.listening(host) as port:
-            url = f"http://{host}:{port}"
+        async with self._server.listening(host, self._authority.vouch_for(host)) as port:
+            url = f"https://{host}:{port}"
             print(f"{self._store.name} is ready at {url}")
             while not ended.is_set() and await asyncio.to_thread(self._beat, url):
                 with suppress(TimeoutError):  # each beat reads every peer's record
@@ -151,7 +161,7 @@ class _Life:
         with _logged("reach the service's folder"):
             try:
                 spec = self._store.spec()
-                if not spec.wants(release, slot) or self._store.abandoned(spec):
+                if not spec.wants(release, slot) or self._orphaned(spec):
                     return False
             except ServiceNotFound:
                 return False
@@ -169,8 +179,16 @@ class _Life:
                 traffic=self._server.traffic,
             )
             self._store.write(f"replicas/{job_id}", record)
+            self._announced_at = time.monotonic()
             self._save_history()
         return True
+
+    def _orphaned(self, spec: Spec) -> bool:
+        """Whether the owner has died. A full or absent disk also keeps it from renewing."""
+        lapsed, now = self._store.abandoned(spec), time.monotonic()
+        if now - self._announced_at > SILENCE_SECONDS:
+            self._doubt_lease_until = now + SILENCE_SECONDS
+        return lapsed and now > self._doubt_lease_until
 
     def _save_history(self) -> None:
         counts = dict(self._server.traffic.requests)

@@ -7,7 +7,6 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
 from http import HTTPStatus
 
 from logisched.model.errors import LogischedError
@@ -18,30 +17,17 @@ from logisched.serving.errors import (
     RequestRefused,
     ServiceNotFound,
 )
+from logisched.serving.target import Target
 
 log = logging.getLogger(__name__)
 
 REFRESH_SECONDS = 1.0
 PAUSE_SECONDS = 0.1  # between looks for a replica, while there is none
 SHUN_SECONDS = 2.0  # a replica that has failed is the last choice for this long
+CONNECT_SECONDS = 1.5
 MIN_PATIENCE_SECONDS = 2.0
 MAX_LOST_REPLIES = 3  # so that a request which kills its replica does not kill them all for ever
 _LONGEST_SECONDS = 1e6  # sockets take no infinite timeout
-
-
-@dataclass(eq=False)
-class Target:
-    """A replica, as a caller sees it."""
-
-    url: str
-    token: str
-    in_flight: int = 0
-    shunned_until: float = 0.0
-
-    @property
-    def headers(self) -> dict[str, str]:
-        """The headers of a call to it."""
-        return {"Authorization": f"Bearer {self.token}", "Content-Type": "application/json"}
 
 
 class Router:
@@ -62,8 +48,8 @@ class Router:
         """Look for replicas now. If that fails, the known ones stay in use."""
         with self._refreshing:
             try:
-                known = {(target.url, target.token): target for target in self.targets}
-                self.targets = [known.get((new.url, new.token), new) for new in self._discover()]
+                known = {target.identity: target for target in self.targets}
+                self.targets = [known.get(new.identity, new) for new in self._discover()]
                 self.problem = None
             except (LogischedError, OSError) as error:
                 log.debug("Could not look for replicas of %s: %s", self.name, error)
@@ -103,6 +89,11 @@ class Call:
         self._found_full = self._troubled = False
         self._lost_replies = 0
         self._last_failure = ""
+
+    @property
+    def connect_patience(self) -> float:
+        """How long to wait for a connection. It grows, since a busy replica is slow to accept."""
+        return CONNECT_SECONDS + self._tried_at - self._started_at
 
     def choose(self) -> Target | None:
         """The least busy replica, or None to pause and ask again. Raises when there is no hope."""
@@ -157,7 +148,7 @@ class Call:
                 raise RequestRefused(f"{self._router.name} refused the request: {_message(body)}")
             case HTTPStatus.INTERNAL_SERVER_ERROR:
                 raise HandlerFailed(f"{self._router.name} failed: {_message(body)}")
-            case _:  # something else has taken over a dead replica's port
+            case _:
                 self.failed(target, f"HTTP status {status}", sent=False)
         return False
 

@@ -3,8 +3,9 @@
 import asyncio
 import hmac
 import logging
+import ssl
 import time
-from collections.abc import AsyncIterator, Callable, Sequence
+from collections.abc import AsyncIterator, Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager
 from typing import Any
@@ -30,12 +31,12 @@ class Server:
     The handler runs beside the event loop, so that refusals stay quick while it is busy.
     """
 
-    def __init__(self, endpoint: Endpoint, limits: Limits, tokens: Sequence[str]) -> None:
+    def __init__(self, endpoint: Endpoint, limits: Limits, secret: str) -> None:
         self.traffic = Traffic()
         self.peers: list[str] = []
         self._handler = endpoint.handler
         self._limits = limits
-        self._authorizations = [f"Bearer {token}".encode() for token in tokens]
+        self._authorization = f"Bearer {secret}".encode()
         self._pending = 0
         self._workers = ThreadPoolExecutor(limits.threads, "handler")
         request, reply = endpoint.request_type, endpoint.reply_type
@@ -49,18 +50,22 @@ class Server:
         self._workers.submit(self._handler.load).result()
 
     @asynccontextmanager
-    async def listening(self, host: str) -> AsyncIterator[int]:
+    async def listening(self, host: str, tls: ssl.SSLContext) -> AsyncIterator[int]:
         """Serve on a free port, which is yielded. Requests under way are finished on exit."""
         app = web.Application(client_max_size=self._limits.request_bytes + 1)
         app.router.add_post("/call", self._call)
         app.router.add_post("/batch", self._batch)
         app.router.add_get("/", self._describe)
         runner = web.AppRunner(
-            app, access_log=None, handler_cancellation=True, shutdown_timeout=DRAIN_SECONDS
+            app,
+            access_log=None,
+            auto_decompress=False,  # or a caller without the secret could send a bomb
+            handler_cancellation=True,
+            shutdown_timeout=DRAIN_SECONDS,
         )
         await runner.setup()
         try:
-            await web.TCPSite(runner, host, 0, backlog=1024).start()
+            await web.TCPSite(runner, host, 0, ssl_context=tls, backlog=1024).start()
             yield runner.addresses[0][1]
         finally:
             await runner.cleanup()
@@ -127,7 +132,7 @@ class Server:
 
     def _check_token(self, request: web.Request) -> web.Response | None:
         given = request.headers.get("Authorization", "").encode(errors="replace")
-        if any(hmac.compare_digest(given, valid) for valid in self._authorizations):
+        if hmac.compare_digest(given, self._authorization):
             return None
         return self._refuse(Outcome.UNAUTHORIZED, "Send 'Authorization: Bearer SECRET'.")
 

@@ -16,11 +16,12 @@ from logisched.model.errors import InputError, LogischedError
 from logisched.serving.caller import Caller
 from logisched.serving.errors import ServiceError, ServiceNotFound
 from logisched.serving.handler import Endpoint, In, Out
-from logisched.serving.protocol import Limits, Replica, replica_token
+from logisched.serving.protocol import Limits, Replica
 from logisched.serving.release import pack
-from logisched.serving.routing import Router, Target
+from logisched.serving.routing import Router
 from logisched.serving.slots import Slots
 from logisched.serving.store import Spec, Store
+from logisched.serving.target import Target
 
 START_SECONDS = 600.0
 LEASE_SECONDS = 120.0
@@ -38,6 +39,7 @@ class Status:
     """Those that are ready."""
     job_class: JobClass
     secret_file: str
+    ca_file: str
 
     @property
     def ready(self) -> int:
@@ -52,6 +54,7 @@ class Status:
             "ready": self.ready,
             "job_class": self.job_class.label,
             "secret_file": self.secret_file,
+            "ca_file": self.ca_file,
             "replicas": [
                 {"job_id": replica.job_id, "url": replica.url, "requests": replica.requests}
                 for replica in self.replicas
@@ -111,11 +114,14 @@ class Service(Caller[In, Out]):
         """Set the number of replicas, and start any that are missing, as `job_class` if given."""
         job_class = job_class and _of_one_replica(self._client, job_class, self.name)
         spec = self._store.scale(_checked(replicas))
-        self._slots.cancel_unwanted(spec)
-        started = self._slots.fill(spec.release, job_class)
-        if wait:
-            self._slots.wait_until_warm(spec.release, started, timeout)
-        self._router.refresh()
+        try:
+            self._settle(spec, job_class, timeout if wait else None)
+        except KeyboardInterrupt as interrupt:
+            interrupt.add_note(
+                f"{self.name} is now set to {replicas} replicas, and their jobs go on: "
+                "see `logisched services list`."
+            )
+            raise
 
     def rollout(self, handler: Callable[[In], Out], *, timeout: float = START_SECONDS) -> None:
         """Warm up new replicas beside the old, then switch. If that fails, the old ones stay."""
@@ -138,6 +144,14 @@ class Service(Caller[In, Out]):
         """End the service and all its jobs. Requests under way are finished."""
         self._disown()
         self._slots.stop()
+        self._router.refresh()
+
+    def _settle(self, spec: Spec, job_class: JobClass | None, timeout: float | None) -> None:
+        """Make the jobs match the spec. With a timeout, wait until they are warm."""
+        self._slots.cancel_unwanted(spec)
+        started = self._slots.fill(spec.release, job_class)
+        if timeout is not None:
+            self._slots.wait_until_warm(spec.release, started, timeout)
         self._router.refresh()
 
     def _own(self) -> None:
@@ -168,7 +182,8 @@ class Service(Caller[In, Out]):
         replicas = [r for r in self._store.replicas(spec.release) if r.slot < spec.replicas]
         # If all are silent, the fault is more likely the file system's or a clock's.
         replicas = [replica for replica in replicas if replica.alive] or replicas
-        return [Target(replica.url, replica_token(secret, replica.job_id)) for replica in replicas]
+        authority = self._store.authority()
+        return [Target(replica.url, secret, authority) for replica in replicas] if authority else []
 
 
 def serve(
@@ -212,7 +227,7 @@ def serve(
         service: Service[In, Out] = Service(client, store, endpoint.reply_type)
         service._own()
         undo.callback(service._disown)
-        service.scale(spec.replicas, timeout=timeout)
+        service._settle(store.scale(spec.replicas), None, timeout)
         if detach:
             store.update(detached=True)
             service._disown()
@@ -247,7 +262,8 @@ def statuses(client: Client) -> list[Status]:
 def _status(store: Store) -> Status:
     spec = store.spec()
     ready = [r for r in store.replicas(spec.release) if r.alive and r.slot < spec.replicas]
-    return Status(store.name, spec.replicas, ready, spec.job_class, store.secret_path)
+    files = store.secret_path, store.authority_path
+    return Status(store.name, spec.replicas, ready, spec.job_class, *files)
 
 
 def _checked(replicas: int) -> int:

@@ -4,6 +4,8 @@ taken                  a claim on the name
 service.json           what is wanted
 scale                  how many replicas; apart, so that scaling cannot undo a rollout
 secret                 what callers must know
+seed                   a claim that holds the key of the service's certificate authority
+authority.pem          its certificate, which callers trust
 lease                  until when a service that is not detached may run
 releases/RELEASE       a pickled handler, read by replicas only
 jobs/RELEASE.SLOT.JOB  a claim for each job that was submitted
@@ -12,6 +14,7 @@ history/START.JOB      a replica's requests by minute; outlives the service
 """
 
 import re
+import secrets
 import time
 from collections import defaultdict
 from typing import Annotated, Any, Literal, NamedTuple, TypeVar
@@ -87,6 +90,7 @@ class Store:
         self._files = files
         self._folder = f"{state_folder}/services/{name}"
         self.secret_path = f"{self._folder}/secret"
+        self.authority_path = f"{self._folder}/authority.pem"
 
     @staticmethod
     def names(files: Files, state_folder: str) -> list[str]:
@@ -108,11 +112,20 @@ class Store:
         """What the name was taken with, if it is taken."""
         return self._files.claimed(f"{self._folder}/taken")
 
+    def seed(self) -> str:
+        """The authority's key. The first replica to ask chooses it."""
+        return self._files.claim(f"{self._folder}/seed", secrets.token_hex(31))
+
+    def authority(self) -> str | None:
+        """The authority's certificate, once a replica has written it."""
+        return data.decode() if (data := self._files.read(self.authority_path)) else None
+
     def delete(self) -> None:
         """Remove all but the history, and give up the name."""
         folders = ("releases", "jobs", "replicas")  # they stay, for a late replica may write there
         held = [f"{folder}/{name}" for folder in folders for name in self._list(folder)]
-        for part in ("service.json", "scale", "secret", "lease", *held, "taken"):
+        files = ("service.json", "scale", "secret", "seed", "authority.pem", "lease")
+        for part in (*files, *held, "taken"):
             self.remove(part)
 
     def read(self, part: str) -> bytes:

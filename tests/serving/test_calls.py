@@ -1,7 +1,9 @@
 """Callers against real HTTP servers in this process. Replicas as jobs are in test_service.py."""
 
 import asyncio
+import os
 import socket
+import ssl
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AsyncExitStack
@@ -14,11 +16,14 @@ from pydantic import BaseModel
 from logisched.model.errors import InputError
 from logisched.serving import Handler, Limits, errors, routing
 from logisched.serving.caller import Caller
+from logisched.serving.certificates import Authority
 from logisched.serving.handler import Endpoint
-from logisched.serving.routing import Router, Target
+from logisched.serving.routing import Router
 from logisched.serving.server import Server
+from logisched.serving.target import Target
 
 SECRET = "open-sesame"
+AUTHORITY = Authority("1234")
 
 
 class Parcel(BaseModel):
@@ -51,10 +56,12 @@ def start():
     thread = threading.Thread(target=loop.run_forever)
     thread.start()
 
-    def start(handler, **limits):
-        server = Server(Endpoint(handler), Limits(**limits), [SECRET])
-        entering = servers.enter_async_context(server.listening("127.0.0.1"))
-        server.url = f"http://127.0.0.1:{asyncio.run_coroutine_threadsafe(entering, loop).result()}"
+    def start(handler, authority=AUTHORITY, **limits):
+        server = Server(Endpoint(handler), Limits(**limits), SECRET)
+        tls = authority and authority.vouch_for("127.0.0.1")
+        entering = servers.enter_async_context(server.listening("127.0.0.1", tls))
+        port = asyncio.run_coroutine_threadsafe(entering, loop).result()
+        server.url = f"https://127.0.0.1:{port}"
         return server
 
     yield start
@@ -68,7 +75,7 @@ def start():
 def silent_url():
     """Takes connections and never answers, like a frozen replica."""
     with socket.create_server(("127.0.0.1", 0)) as listener:
-        yield f"http://127.0.0.1:{listener.getsockname()[1]}"
+        yield f"https://127.0.0.1:{listener.getsockname()[1]}"
 
 
 @pytest.fixture(params=["sync", "async"])
@@ -78,15 +85,27 @@ def call(request):
     return lambda caller, value, **options: asyncio.run(caller.acall(value, **options))
 
 
+def target(url):
+    return Target(url, SECRET, AUTHORITY.certificate.decode())
+
+
 def caller_of(*urls, reply=Any, **limits):
-    router = Router("test", lambda: [Target(url, SECRET) for url in urls])
+    router = Router("test", lambda: [target(url) for url in urls])
     router.refresh()
     return Caller(router, Limits(**limits), reply)
 
 
-def post(server, body, secret=SECRET, **options):
+def send(method, url, body=None, secret=SECRET):
+    """As another language's client would, with the strictest checks of the certificates."""
+    tls = ssl.create_default_context(cadata=AUTHORITY.certificate.decode())
+    tls.verify_flags |= ssl.VERIFY_X509_STRICT
     headers = {"Authorization": f"Bearer {secret}"} if secret else {}
-    return urllib3.request("POST", f"{server.url}/call", body=body, headers=headers, **options)
+    with urllib3.PoolManager(ssl_context=tls) as pool:
+        return pool.request(method, url, body=body, headers=headers)
+
+
+def post(server, body, secret=SECRET):
+    return send("POST", f"{server.url}/call", body, secret)
 
 
 def test_requests_and_replies_are_typed(start, call):
@@ -112,18 +131,53 @@ def test_a_bad_request_names_its_cause_and_harms_no_other(start, call, parcel, e
     assert call(caller, {"kilograms": 5}) == {"euros": 2}
 
 
-def test_plain_http_needs_the_secret(start):
+def test_any_client_needs_the_secret(start):
     server = start(price)
     body = '{"kilograms": 2}'
     assert [post(server, body, secret).status for secret in (None, "wrong", "é")] == [401] * 3
-    assert urllib3.request("GET", server.url).status == 401
+    assert send("GET", server.url, secret=None).status == 401
     assert post(server, body).json() == {"euros": 5}
     assert post(server, "{").status == 422
     assert server.traffic.requests["unauthorized"] == 4
 
 
+@pytest.mark.parametrize("authority", [None, Authority("5678")], ids=["plain", "another's"])
+def test_a_stranger_on_a_replicas_port_gets_no_request(start, call, authority):
+    stranger = start(lambda _: "forged", authority)
+    with pytest.raises(errors.DeadlineExceeded):
+        call(caller_of(stranger.url), "private", timeout=0.3)
+    both = caller_of(stranger.url, start(str.upper).url)
+    assert [call(both, "a") for _ in range(10)] == ["A"] * 10
+    assert not any(stranger.traffic.requests.values())
+
+
+def test_every_replica_derives_the_same_authority_and_may_have_a_host_name():
+    assert Authority("1234").certificate == AUTHORITY.certificate
+    assert AUTHORITY.vouch_for("gpu1.cluster").protocol == ssl.PROTOCOL_TLS_SERVER
+
+
+def test_a_large_request_and_reply_arrive_whole(start, call):
+    assert call(caller_of(start(str.upper).url), "ab" * 500_000) == "AB" * 500_000
+
+
+def test_a_connection_is_kept_unless_it_is_dropped_or_inherited(start, monkeypatch):
+    opened, connect = [], socket.create_connection
+    monkeypatch.setattr(socket, "create_connection", lambda *a: opened.append(a) or connect(*a))
+    replica = target(start(abs).url)
+
+    def connections_after_a_call():
+        assert replica.post("/call", b"-1", 60, 60) == (200, b"1")
+        return len(opened)
+
+    assert [connections_after_a_call() for _ in range(3)] == [1, 1, 1]
+    replica._idle[0]._socket.shutdown(socket.SHUT_RD)
+    assert connections_after_a_call() == 2
+    monkeypatch.setattr(os, "getpid", lambda: -1)
+    assert connections_after_a_call() == 3
+
+
 def test_the_server_describes_its_types(start):
-    reply = urllib3.request("GET", start(price).url, headers={"Authorization": f"Bearer {SECRET}"})
+    reply = send("GET", start(price).url)
     assert reply.json()["request"]["required"] == ["kilograms"]
 
 
@@ -167,23 +221,33 @@ def test_a_call_that_runs_out_of_time_does_not_shut_out_the_next(start, call, mo
 def test_calls_move_on_from_a_dead_replica(start, call):
     with socket.socket() as closed:
         closed.bind(("127.0.0.1", 0))
-        caller = caller_of(f"http://127.0.0.1:{closed.getsockname()[1]}", start(abs).url)
+        caller = caller_of(f"https://127.0.0.1:{closed.getsockname()[1]}", start(abs).url)
         assert [call(caller, -n) for n in range(20)] == list(range(20))
 
 
-def test_calls_move_on_from_a_frozen_replica(start, silent_url, call, monkeypatch):
-    monkeypatch.setattr(routing, "MIN_PATIENCE_SECONDS", 0.3)
-    urls = [start(abs).url]
-    router = Router("test", lambda: [Target(url, SECRET) for url in urls])
-    caller = Caller(router, Limits(), int)
-    assert call(caller, -1) == 1
-    urls.append(silent_url)
-    router.refresh()
+def test_a_first_call_moves_on_from_a_replica_that_never_shakes_hands(
+    start, silent_url, call, monkeypatch
+):
+    monkeypatch.setattr(routing, "CONNECT_SECONDS", 0.1)
+    caller = caller_of(silent_url, start(abs).url)
     assert [call(caller, -n) for n in range(20)] == list(range(20))
 
 
+def test_calls_move_on_from_a_frozen_replica(start, call, monkeypatch):
+    monkeypatch.setattr(routing, "MIN_PATIENCE_SECONDS", 0.3)
+    urls, frozen = [start(abs).url], Gate()
+    router = Router("test", lambda: [target(url) for url in urls])
+    caller = Caller(router, Limits(), int)
+    assert call(caller, -1) == 1
+    urls.append(start(frozen).url)
+    router.refresh()
+    while not frozen.entered.is_set():
+        assert call(caller, -2) == 2
+    frozen.opened.set()
+
+
 def test_known_replicas_stay_in_use_while_the_folder_is_unreadable(start):
-    found = [[Target(start(abs).url, SECRET)]]
+    found = [[target(start(abs).url)]]
 
     def discover():
         if not found:
@@ -211,6 +275,11 @@ def test_map_keeps_order_in_batches_that_fit(start):
     assert sum(server.traffic.requests["ok"] for server in servers) == 2000
     assert sum(sum(server.traffic.latencies) for server in servers) < 1500
     assert asyncio.run(caller.amap([])) == []
+
+
+def test_map_says_where_a_refused_request_is(start):
+    with pytest.raises(errors.RequestRefused, match=r"from item 1: .*0\.kilograms"):
+        caller_of(start(price).url).map([{"kilograms": 1}, {"kilograms": "heavy"}])
 
 
 def test_a_burst_of_tasks_waits_its_turn(start):

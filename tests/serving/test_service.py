@@ -33,7 +33,7 @@ class Multiplier(Handler[int, Answer]):
 
     def load(self):
         if self.factor is None:
-            raise FileNotFoundError("the weights are missing")
+            raise ServiceNotFound("the weights are missing")  # not to be taken for its own service
         self.loads += 1
 
     def __call__(self, number: int) -> Answer:
@@ -123,10 +123,11 @@ def test_a_detached_service_from_the_command_line(tmp_path):
     secret = secret_file.read_text()
     assert stat.S_IMODE(secret_file.stat().st_mode) == 0o600
     assert len(status["replicas"]) == 2
+    https = urllib3.PoolManager(ca_certs=status["ca_file"])
     for replica in status["replicas"]:
         url, headers = f"{replica['url']}/call", {"Authorization": f"Bearer {secret}"}
-        assert urllib3.request("POST", url, json="a").status == 401
-        assert urllib3.request("POST", url, json="a", headers=headers).json() == "A"
+        assert https.request("POST", url, json="a").status == 401
+        assert https.request("POST", url, json="a", headers=headers).json() == "A"
     assert secret not in subprocess.check_output(["scontrol", "show", "job"], text=True)
 
     assert logisched("services", "stop", "shout").returncode == 0

@@ -42,7 +42,7 @@ def serve(
     cluster: Cluster = None,
     backend: Backend = None,
 ) -> None:
-    """Keep a function warm behind HTTP, until Ctrl-C. Prints the service's name."""
+    """Keep a function warm behind HTTPS, until Ctrl-C. Prints the service's name."""
     from logisched import Client
     from logisched.serving import import_handler
 
@@ -67,7 +67,7 @@ def announce(service: "Service[Any, Any]") -> None:
     """Print a new service's name, and tell the person how to reach it."""
     status = service.status()
     say(f"Ready at {', '.join(replica.url for replica in status.replicas)}")
-    say(f"The secret is in {status.secret_file}")
+    say(f"Callers need {status.secret_file} and {status.ca_file}")
     typer.echo(service.name)
 
 
@@ -107,9 +107,10 @@ def call(
 ) -> None:
     """Send one request, and print the reply."""
     from logisched import Client
+    from logisched.user_files import MAX_BYTES
 
     try:
-        value = json.loads(sys.stdin.read() if request == "-" else request)
+        value = json.loads(sys.stdin.buffer.read(MAX_BYTES) if request == "-" else request)
     except (ValueError, RecursionError) as error:
         raise InputError(f"The request is not JSON: {error}") from None
     with Client(cluster=cluster, backend=backend) as client:
