@@ -4,15 +4,19 @@ import hashlib
 import json
 import re
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from functools import cached_property
+from itertools import takewhile
 
 from logisched.client.record import TOKEN_PATTERN, Record
+from logisched.model.errors import StorageError
 from logisched.runtime import layout
-from logisched.slurm.files import Files
+from logisched.slurm.files import Files, Listing
 
 _JOBS, _IDS, _KEYS, _BLOBS = "jobs", "ids", "keys", "blobs"
 _DAY = 86400
+_READ_AHEAD_BYTES = 2**20
 
 
 class Store:
@@ -22,15 +26,16 @@ class Store:
         self.files = files
         self._base, self._name = base, name
         self._written: set[str] = set()
+        self._ahead: dict[str, bytes | None] = {}  # results that were read before they were wanted
+        self._next, self._stride = "", 1
 
     @cached_property
     def root(self) -> str:
         """The store's folder, made and checked on first use."""
         root = f"{self._base}/{self._name}"
-        self.files.make_folder(self._base)
-        for path in (root, *(f"{root}/{x}" for x in (_JOBS, _IDS, _KEYS, _BLOBS))):
-            self.files.make_folder(path)
-            self.files.check_private(path)
+        private = [root, *(f"{root}/{name}" for name in (_JOBS, _IDS, _KEYS, _BLOBS))]
+        self.files.make_folder(self._base, *private)
+        self.files.check_private(*private)
         return root
 
     def folder(self, token: str) -> str:
@@ -42,14 +47,14 @@ class Store:
     ) -> None:
         """Write a submission's folder: all of it, or none."""
         folder = self.folder(record.token)
-        self.files.make_folder(folder)
+        contents = {
+            layout.ENVIRONMENT: json.dumps(environment).encode() if environment else None,
+            layout.CALL: call,
+            layout.RECORD: record.dump(),
+        }
         try:
-            if environment:
-                self.files.write(f"{folder}/{layout.ENVIRONMENT}", json.dumps(environment).encode())
-            if call:
-                self.files.write(f"{folder}/{layout.CALL}", call)
-            self.files.write(f"{folder}/{layout.RECORD}", record.dump())
-        except BaseException:
+            self.files.create(folder, {name: data for name, data in contents.items() if data})
+        except (StorageError, KeyboardInterrupt):
             self.files.remove(folder)
             raise
 
@@ -62,10 +67,29 @@ class Store:
         data = self.files.read(f"{self.folder(token)}/{layout.RECORD}.{slurm_id}".rstrip("."))
         return None if data is None else Record.load(data)
 
+    def survey(self, tokens: Sequence[str]) -> list[tuple[Listing, Record | None]]:
+        """What each submission's folder holds, and its record."""
+        found = self.files.survey([self.folder(token) for token in tokens], layout.RECORD)
+        return [(listing, None if data is None else Record.load(data)) for listing, data in found]
+
     def environment(self, token: str) -> dict[str, str] | None:
         """The variables with which a job that has not started was submitted."""
         data = self.files.read(f"{self.folder(token)}/{layout.ENVIRONMENT}")
         return json.loads(data) if data else None
+
+    def result(self, token: str, item: int, listing: Listing) -> bytes | None:
+        """An item's pickled value. Reading a map in order takes ever more of them at a time."""
+        folder, name = self.folder(token), f"{layout.RESULT}.{{}}".format
+        if data := self._ahead.pop(path := f"{folder}/{name(item)}", None):
+            return data
+        later = range(item + 1, item + (self._stride if path == self._next else 1))
+        paths = [f"{folder}/{each}" for each in takewhile(listing.__contains__, map(name, later))]
+        data, *ahead = batch = self.files.read_all([path, *paths])
+        self._ahead = dict(zip(paths, ahead, strict=True))
+        self._next = f"{folder}/{name(item + len(batch))}"
+        small = sum(len(each or b"") for each in batch) < _READ_AHEAD_BYTES
+        self._stride = 2 * len(batch) if small else len(batch) // 2
+        return data
 
     def tokens(self) -> list[str]:
         """Every submission, oldest first."""
@@ -74,14 +98,30 @@ class Store:
 
     def index(self, job_id: str, token: str) -> None:
         """Note whose id this is. Slurm recycles ids, so the latest owner wins."""
-        path = f"{self.root}/{_IDS}/{job_id}"
-        if self.files.claim(path, token) != token:
+        if self.files.claim(path := self._id_path(job_id), token) != token:
             self.files.remove(path)
             self.files.claim(path, token)
 
+    def claim_job(self, token: str, generation: int, job_id: str) -> str:
+        """Offer a Slurm job for a generation, index it, and return the one that stands."""
+        claim = f"{self.folder(token)}/{layout.JOB}.{generation}"
+        with suppress(StorageError):  # the index can be spared: the job's tag leads here too
+            holder, owner = self.files.claim_all({claim: job_id, self._id_path(job_id): token})
+            if owner != token:
+                self.index(job_id, token)
+            return holder
+        return self.files.claim(claim, job_id)
+
     def token_of(self, job_id: str) -> str | None:
         """The submission that last had this id."""
-        return self.files.claimed(f"{self.root}/{_IDS}/{job_id}")
+        return self.files.claimed(self._id_path(job_id))
+
+    def tokens_of(self, job_ids: Sequence[str]) -> list[str | None]:
+        """`token_of` for each."""
+        return self.files.claimed_all([self._id_path(job_id) for job_id in job_ids])
+
+    def _id_path(self, job_id: str) -> str:
+        return f"{self.root}/{_IDS}/{job_id}"
 
     def claim_key(self, key: str, attempt: int, token: str) -> str:
         """Offer a submission for one attempt at a key, and return the one that stands."""
@@ -123,5 +163,4 @@ class Store:
                 if day.isdecimal() and int(day) < yesterday
             ),
         ]
-        for path in {f"{self.root}/{name}" for name in unneeded} - blobs_in_use:
-            self.files.remove(path)
+        self.files.remove(*{f"{self.root}/{name}" for name in unneeded} - blobs_in_use)

@@ -79,9 +79,7 @@ def send(cluster: Cluster, record: Record, request: Request, generation: int = 0
     The holder is whichever job is first named in the claim `job.G`, by us or by its own script.
     When we give up, we claim it for no job, so that a late arrival cannot run unannounced.
     """
-    files, folder = cluster.files, cluster.store.folder(record.token)
-    claim = f"{folder}/{layout.JOB}.{generation}"
-    in_doubt = False
+    in_doubt, sent = False, None
 
     def attempt() -> str:
         nonlocal in_doubt
@@ -89,33 +87,61 @@ def send(cluster: Cluster, record: Record, request: Request, generation: int = 0
             return arrived
         try:
             return cluster.backend.submit(request)
-        except MayHaveArrived:
+        except (MayHaveArrived, KeyboardInterrupt):
             in_doubt = True
             raise
 
     try:
-        sent = cluster.patiently(attempt)
-    except SlurmError as error:
-        if generation or (sent := files.claim(claim, layout.ABANDONED)) == layout.ABANDONED:
-            raise _explained(error, request, in_doubt and not cluster.access.shares_files) from None
+        try:
+            sent = cluster.patiently(attempt)
+        except SlurmError as error:
+            # A replacement needs no giving up: whichever of two jobs starts first does the work.
+            holder = layout.ABANDONED if generation else _give_up(cluster, record, in_doubt)
+            if holder is None or holder == layout.ABANDONED:
+                raise _explained(error, request, may_run=holder is None) from None
+            sent = holder
+        return _settle(cluster, record, generation, sent)
     except KeyboardInterrupt as interrupt:
-        if not generation and (held := files.claim(claim, layout.ABANDONED)) != layout.ABANDONED:
-            interrupt.add_note(f"Job {held} was submitted, and goes on.")
+        holder = layout.ABANDONED if generation else sent or _give_up(cluster, record, in_doubt)
+        if holder is None:
+            interrupt.add_note(f"The job {request.name!r} may be queued: see `logisched list`.")
+        elif holder != layout.ABANDONED:
+            interrupt.add_note(f"Job {cluster.public_id(holder)} was submitted, and goes on.")
+        elif in_doubt and not generation:
+            with suppress(SlurmError):  # it would do nothing, but would wait for its nodes first
+                cluster.backend.cancel(cluster.backend.find(record.token, record.requested))
         raise
+
+
+def _give_up(cluster: Cluster, record: Record, in_doubt: bool) -> str | None:
+    """Abandon a submission, unless a job has it already. None if some job may yet run it."""
+    if in_doubt and not cluster.access.shares_files:
+        return None  # its script would not see our claim, so its key must stay taken
+    claim = f"{cluster.store.folder(record.token)}/{layout.JOB}.0"
     try:
-        holder = files.claim(claim, sent)
+        return cluster.access.files.claim(claim, layout.ABANDONED)  # our patience is spent
+    except (SlurmError, StorageError):
+        return None if in_doubt else layout.ABANDONED
+
+
+def _settle(cluster: Cluster, record: Record, generation: int, sent: str) -> str:
+    """Offer a job that Slurm has accepted as the holder, and withdraw it if it is not."""
+    try:
+        holder = cluster.store.claim_job(record.token, generation, sent)
     except StorageError as error:  # such as a full disk
         cluster.patiently(lambda: cluster.backend.cancel([sent]))
         raise StorageError(f"Job {sent} was withdrawn, as it cannot be recorded: {error}") from None
-    if holder.partition("@")[0] != sent.partition("@")[0]:
-        cluster.store.index(sent, record.token)  # so that no earlier owner of the id claims its end
+    except SlurmError as error:  # which speaks of the connection to its folder, not of the job
+        raise MayHaveArrived(f"Job {sent} was submitted, and goes on, but: {error}") from None
+    if holder.partition("@")[0] == sent.partition("@")[0]:
+        return sent
+    with suppress(Unavailable):  # the guard stops it anyway
         cluster.patiently(lambda: cluster.backend.cancel([sent]))
-        if holder == layout.ABANDONED:
-            raise NeverSent("Another caller with the same key gave up on it. Submit it again.")
-        sent = holder
-    with suppress(StorageError):  # the job's tag also leads to its folder
-        cluster.store.index(sent, record.token)
-    return sent
+    if holder == layout.ABANDONED:
+        raise NeverSent("Another caller with the same key gave up on it. Submit it again.")
+    with suppress(StorageError, Unavailable):  # the job's tag also leads to its folder
+        cluster.store.index(holder, record.token)
+    return holder
 
 
 def _arrived(cluster: Cluster, record: Record, generation: int) -> str | None:
@@ -127,7 +153,7 @@ def _arrived(cluster: Cluster, record: Record, generation: int) -> str | None:
     return next((job_id for job_id in found if job_id not in listing.values()), None)
 
 
-def _explained(error: SlurmError, request: Request, may_run: bool) -> SlurmError:
+def _explained(error: SlurmError, request: Request, *, may_run: bool) -> SlurmError:
     if may_run:
         return MayHaveArrived(f"The job {request.name!r} may or may not be queued: {error}")
     kind = NeverSent if isinstance(error, Unavailable) else type(error)
@@ -145,7 +171,7 @@ def _send_first(
             request = replace(request, dependencies=parents.waiting, hold=parents.failed)
         sent = send(cluster, record, complete(request, record, cluster))
     except (InputError, Unsupported, NeverSent):
-        cluster.files.claim(f"{folder}/{layout.JOB}.0", layout.ABANDONED)  # which frees its key
+        _give_up(cluster, record, in_doubt=False)  # which frees its key
         raise
     submission = Submission(cluster, sent, record)
     if parents.failed:
@@ -184,7 +210,9 @@ def _join(
         raise _conflict(held, holder)
     if not holder:  # its driver died, before or after Slurm took it
         if found := cluster.patiently(lambda: _arrived(cluster, held, 0)):
-            holder = cluster.files.claim(claim, found)
+            holder = cluster.store.claim_job(held.token, 0, found)
+            if holder == layout.ABANDONED:
+                return None
         else:
             request = describe(held, cluster.view)
             return _send_first(cluster, held, request, parents)

@@ -52,6 +52,9 @@ class Backend(Protocol):
     def topology(self) -> Topology:
         """The blocks, if there are any."""
 
+    def own_queue(self) -> list[JobRecord]:
+        """The caller's pending and running jobs, with their comments."""
+
     def queue(self, *, ended: bool = False) -> list[JobRecord]:
         """Everyone's pending and running jobs, and with `ended`, all that the controller has."""
 

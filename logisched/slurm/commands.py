@@ -8,9 +8,9 @@ from logisched.model.cluster import ClusterFacts, Node, Topology
 from logisched.model.errors import MayHaveArrived, Refused, Unavailable
 from logisched.model.records import JobRecord
 from logisched.model.request import Request
-from logisched.model.tag import Tag
+from logisched.slurm.answers import tagged
 from logisched.slurm.facts import read_facts
-from logisched.slurm.ids import JobId, by_cluster, chunks, on_cluster
+from logisched.slurm.ids import by_cluster, chunks, on_cluster
 from logisched.slurm.options import dependency_text, from_now, to_arguments
 from logisched.slurm.shell import MOVED_ON, Shell, checked, output
 from logisched.slurm.watching import SACCT, SQUEUE, parse_sacct, parse_squeue
@@ -56,9 +56,7 @@ class CommandBackend:
         return sorted(recent, key=lambda record: record.submit or 0)
 
     def find(self, token: str, since: float) -> list[str]:
-        mine = parse_squeue(output(self._shell, *SQUEUE, "--me"))
-        tagged = (job for job in mine if (tag := Tag.parse(job.comment)) and tag.token == token)
-        return sorted({JobId.parse(job.id).plain for job in tagged}, key=int)
+        return tagged(self._mine(), token)
 
     def cancel(self, ids: Collection[str], *, only_pending: bool = False) -> None:
         only = ["--state=PENDING"] if only_pending else []
@@ -92,6 +90,9 @@ class CommandBackend:
         except Refused:  # some releases call it an error to have none
             return Topology()
 
+    def own_queue(self) -> list[JobRecord]:
+        return [job for job in self._mine() if not job.state.final]
+
     def queue(self, *, ended: bool = False) -> list[JobRecord]:
         from logisched.slurm.squeue import read_queue
 
@@ -104,6 +105,9 @@ class CommandBackend:
 
     def close(self) -> None:
         pass
+
+    def _mine(self) -> list[JobRecord]:
+        return parse_squeue(self._unless_gone(*SQUEUE, "--me"))
 
     def _scontrol(self, job_id: str, *words: str) -> None:
         local_id, _, cluster = job_id.partition("@")

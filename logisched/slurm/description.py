@@ -4,11 +4,13 @@ The fields have slurmrestd's names.
 """
 
 import math
+import os
 import posixpath
 import re
 import time
 from collections.abc import Callable, Mapping
 from datetime import datetime
+from functools import cache
 from typing import Any
 
 from logisched.model.errors import InputError, Unsupported
@@ -244,6 +246,13 @@ def job_environment(given: Mapping[str, str], job: Description) -> dict[str, str
     }
 
 
+@cache
+def umask() -> dict[str, str]:
+    """How sbatch hands the caller's umask to a job, which would otherwise get slurmd's."""
+    os.umask(mask := os.umask(0o077))
+    return {"SLURM_UMASK": f"{mask:04o}"}
+
+
 def _translate(name: str, value: str | None) -> Description | None:
     if value is None or (name, value) in _FIXED:
         return _FIXED.get((name, value))
@@ -252,7 +261,7 @@ def _translate(name: str, value: str | None) -> Description | None:
             field, convert = _FIELDS[name]
             return {field: convert(value)}
         return _COMPOUND[name](value) if name in _COMPOUND else None
-    except ValueError:
+    except (ValueError, OverflowError):
         return None
 
 

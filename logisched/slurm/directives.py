@@ -24,34 +24,50 @@ _FLAGS = frozenset(
 )  # a value, where one of these takes one, must be attached
 _KNOWN = _FLAGS | {
     *_SHORT.values(),
-    *"""comment cpus-per-gpu deadline export gpus-per-node gpus-per-socket gpus-per-task gres
+    *"""comment cpus-per-gpu deadline export extra gpus-per-node gpus-per-socket gpus-per-task gres
     gres-flags hint kill-on-invalid-dep mail-type mail-user mem mem-bind mem-per-cpu mem-per-gpu
     mincpus ntasks-per-core ntasks-per-gpu ntasks-per-node ntasks-per-socket open-mode prefer
     priority reservation segment signal switches threads-per-core time-min tmp wckey wrap
     """.split(),  # noqa: SIM905
 }
 _ALIASES = {"tasks-per-node": "ntasks-per-node", "cluster": "clusters"}
-_WORD = re.compile(r"""(?:\\.|"(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*'|[^\s"'\\#])+|(#)|(["'])""")
-_QUOTING = re.compile(r"""\\(.)|"((?:\\.|[^"\\])*)"|'((?:\\.|[^'\\])*)'""")
+_CUMULATIVE = ("mail-type", "gres-flags")
+_DIRECTIVE = re.compile("#SBATCH|#SLURM")
+_FOREIGN = re.compile(r"#(?:(PBS|BSUB)\s+-|(?:BB|BB_LUA|DW)\s)")
+_WORD = re.compile(r"""(?a)(?:\\.|"(?:\\.|[^"\\])*+"|'(?:\\.|[^'\\])*+'|[^\s"'\\#])++|(#)|(["'])""")
+_QUOTING = re.compile(r"""\\(.)|"((?:\\.|[^"\\])*+)"|'((?:\\.|[^'\\])*+)'""")
 
 
 def parse_directives(script: str) -> list[Options]:
     """The options of the job, and then of each further `hetjob` component."""
     components: list[list[str]] = [[]]
+    foreign = []
     for number, line in enumerate(script.split("\n"), 1):
         if line.strip() and not line.lstrip().startswith("#"):
             break  # sbatch reads no further than the first command
-        if line.startswith("#SBATCH"):
-            words = list(_words(line.removeprefix("#SBATCH"), number))
+        if other := _FOREIGN.match(line):
+            foreign.append((number, other[1]))
+        if directive := _DIRECTIVE.match(line):
+            words = list(_words(line[directive.end() :], number))
             if words and words[0].lower() in ("hetjob", "packjob"):
                 components.append(words[1:])
             else:
                 components[-1] += words
-    return [parse_arguments(words) for words in components]
+    parsed = [parse_arguments(words) for words in components]
+    ignore_pbs = parsed[0].pop("ignore-pbs", False) is None
+    for number, scheduler in foreign:  # sbatch would act on these, and they cannot be passed on
+        if not scheduler:
+            raise InputError(f"Line {number} of the script: ask for a burst buffer with --bbf")
+        if not ignore_pbs:
+            raise InputError(
+                f"Line {number} of the script is a #{scheduler} directive. Rewrite it with "
+                "#SBATCH, or add `#SBATCH --ignore-pbs`."
+            )
+    return parsed
 
 
 def parse_arguments(words: list[str]) -> Options:
-    """sbatch arguments by their long names. A later one beats an earlier one."""
+    """sbatch arguments by their long names. A later one beats or adds to an earlier one."""
     options: Options = {}
     rest = words[::-1]
     while rest:
@@ -72,7 +88,8 @@ def parse_arguments(words: list[str]) -> Options:
                 value = rest.pop()
             elif name in _KNOWN:
                 raise InputError(f"The sbatch option --{name} needs a value")
-        options[name] = value
+        earlier = options.pop(name, None)
+        options[name] = f"{earlier},{value}" if earlier and name in _CUMULATIVE else value
     return options
 
 

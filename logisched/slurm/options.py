@@ -1,14 +1,18 @@
 """A Request in sbatch's spelling, which every backend starts from."""
 
+import os
 import shlex
 import time
 from collections.abc import Mapping
 
+from logisched.model.errors import InputError
 from logisched.model.request import Request
 
 Options = dict[str, str | None]
 """sbatch's long options, without the dashes. A flag's value is None."""
 
+MAX_WORD = 2**17 - 1  # bytes in one argument or variable, on Linux
+_SHORT_TEXTS = dict.fromkeys(("job-name", "comment", "constraint", "extra"), 1024)  # Slurm's limit
 _PLACEMENT: dict[str | None, Options] = {
     None: {},
     "spread": {"spread-segments": None},
@@ -52,12 +56,27 @@ def to_options(request: Request) -> Options:
         "requeue": request.requeue,
         "no-requeue": request.requeue is False,
     }
-    return {
+    options = {
         **{name: str(value) for name, value in values.items() if value},
         **{name: None for name, wanted in flags.items() if wanted},
         **_PLACEMENT[request.placement],
         **request.options,
     }
+    for name, value in options.items():
+        check_text(value or "", _SHORT_TEXTS.get(name, MAX_WORD - len(name) - 3), f"--{name}")
+    return options
+
+
+def check_text(text: str, most: int, what: str) -> None:
+    """Refuse what Slurm would cut short, or refuse without naming it."""
+    try:
+        size = len(os.fsencode(text))
+    except UnicodeError:
+        raise InputError(f"{what} is not valid Unicode") from None
+    if size > most:
+        raise InputError(f"{what} takes {size:,} bytes, and the limit is {most:,}")
+    if "\0" in text:
+        raise InputError(f"{what} cannot hold a NUL character")
 
 
 def to_arguments(request: Request) -> list[str]:

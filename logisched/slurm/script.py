@@ -1,13 +1,14 @@
 """The batch script around every job: it guards against a second run, and records the outcome."""
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from shlex import join, quote
 from typing import Literal
 
 from logisched.model.classes import Container
-from logisched.model.errors import InputError
 from logisched.runtime import layout
+from logisched.slurm.options import MAX_WORD, check_text
 
 Kind = Literal["function", "command", "script"]
 MAX_BYTES = 4 * 2**20  # Slurm's default max_script_size
@@ -29,9 +30,9 @@ finish() {{
     claim "{layout.EXIT}.$LOGISCHED_JOB_TASK" "$1"
     exit "$1"
 }}
-if [ ! -O "$LOGISCHED_JOB_FOLDER" ]; then
+if [ ! -O "$LOGISCHED_JOB_PROOF" ]; then
     echo "logisched: this node cannot see $LOGISCHED_JOB_FOLDER, or another user owns it" >&2
-    exit 72
+    exit {layout.FOLDER_UNSEEN}
 fi
 
 # Of all the jobs that Slurm may hold for this submission, one gets past here.
@@ -126,16 +127,20 @@ class Launch:
 
 def render(launch: Launch) -> str:
     """The whole script. Every piece of the user's text in it is quoted, but for `setup`."""
-    folder = quote(launch.folder).replace("'~/", "~/'", launch.folder.startswith("~/"))
+    for word in launch.argv:
+        check_text(word, MAX_WORD, "An argument of the command")
+    for name, value in launch.env.items():
+        check_text(f"{name}={value}", MAX_WORD, f"The variable {name}")
     lines = [
         "#!/bin/bash",
-        f"LOGISCHED_JOB_FOLDER={folder} LOGISCHED_JOB_GENERATION={launch.generation}",
-        *(['(umask 077; mkdir -p -- "$LOGISCHED_JOB_FOLDER")'] if launch.make_folder else []),
+        f"LOGISCHED_JOB_GENERATION={launch.generation}",
+        *_folder(launch),
         _GUARD,
         *_preparation(launch),
         "set +eu; trap LOGISCHED_JOB_ENDING=1 TERM",  # whatever the set-up lines chose
         _run(launch),
         "LOGISCHED_JOB_CODE=$?",
+        'unset "${!SQUEUE_@}" SLURM_CLUSTERS',  # a profile's filters would hide this job from it
     ]
     if launch.slurm and launch.kind != "function" and "srun" in join([launch.source, *launch.argv]):
         lines.append(_FAILED_STEP)
@@ -144,12 +149,26 @@ def render(launch: Launch) -> str:
     # A command may exit with 0 because it was told to stop; a function's 0 means a result.
     interrupted = "LOGISCHED_JOB_ENDING" + (" && LOGISCHED_JOB_CODE" * (launch.kind == "function"))
     lines += [f"(({interrupted})) && leave $LOGISCHED_JOB_CODE", "finish $LOGISCHED_JOB_CODE\n"]
-    script = "\n".join(lines)
-    if "\0" in script:
-        raise InputError("A command or script cannot hold a NUL character")
-    if len(script) > MAX_BYTES:
-        raise InputError("The command or script is above Slurm's limit of 4 MiB")
-    return script.replace("\r\n", "\r''\n")  # sbatch refuses DOS line ends, even inside quotes
+    # Even inside quotes, sbatch refuses DOS line ends and takes #PBS and #BSUB lines for options.
+    script = re.sub(r"\n(?=#PBS|#BSUB)", "\n''", "\n".join(lines)).replace("\r\n", "\r''\n")
+    check_text(script, MAX_BYTES, "The batch script")
+    return script
+
+
+def _folder(launch: Launch) -> list[str]:
+    if not launch.make_folder:  # a node that does not share it gets an empty one, for the log
+        return [
+            f"LOGISCHED_JOB_FOLDER={quote(launch.folder)}",
+            f"LOGISCHED_JOB_PROOF=$LOGISCHED_JOB_FOLDER/{layout.RECORD}",
+        ]
+    # Only the node can say what `~` and `{user}` stand for.
+    home = "~/" if launch.folder.startswith("~/") else ""
+    rest = "$(id -un)".join(map(quote, launch.folder.removeprefix(home).split("{user}")))
+    return [
+        f"LOGISCHED_JOB_FOLDER={home}{rest}",
+        "LOGISCHED_JOB_PROOF=$LOGISCHED_JOB_FOLDER",
+        '(umask 077; mkdir -p -- "$LOGISCHED_JOB_FOLDER")',
+    ]
 
 
 def _preparation(launch: Launch) -> list[str]:

@@ -1,5 +1,6 @@
 """Running Slurm's commands, so that their output does not depend on the user's set-up."""
 
+import errno
 import os
 import re
 import shutil
@@ -33,14 +34,16 @@ _OF_AN_ALLOCATION = re.compile(
     r"|(LOCAL_)?(RANK|WORLD_SIZE)$|MASTER_(ADDR|PORT)$"
 )
 _NEVER_SENT = re.compile(
-    r"Unable to contact slurm controller \(connect|Connection refused|connection failure"
-    r"|temporarily|backup controller in standby|rate limit|RPC rate|try again|in standby mode"
-    r"|persistent connection|Munge (en|de)code|Unable to create job record",
+    r"Unable to contact slurm controller \(connect|Connection refused"
+    r"|temporarily|rate limit|RPC rate|try again|in standby mode"
+    r"|persistent connection|Munge (en|de)code|Unable to create job record"
+    r"|nodes are busy|ports are in use|Unable to connect to database",
     re.IGNORECASE,
 )
 _MAY_HAVE_ARRIVED = re.compile(
-    r"timed out|Zero Bytes|Unable to contact|Connection reset|Broken pipe|Communication"
-    r"|(send|receive) failure|Unexpected (message|missing socket)|not connected"
+    r"timed out|Zero Bytes|Unable to contact|Connection reset|Broken pipe|not connected"
+    r"|(connection|send|receive|shutdown) failure|Unexpected (message|missing socket)"
+    r"|Header lengths are longer|Unable to process .* file descriptor"
     r"|Problem talking to the database|Insane message|Protocol authentication",
     re.IGNORECASE,
 )
@@ -92,6 +95,10 @@ class LocalShell:
         except subprocess.TimeoutExpired:
             raise MayHaveArrived(f"{argv[0]} gave no answer in {timeout:g} s") from None
         except OSError as error:
+            if error.errno == errno.E2BIG:
+                raise Refused(
+                    f"{argv[0]} cannot be started with so large an environment or command line"
+                ) from error
             raise NeverSent(f"{argv[0]} could not be started: {error}") from error
         stdout, stderr = (data.decode(errors="replace") for data in (done.stdout, done.stderr))
         return Reply(done.returncode, stdout, stderr)
@@ -134,7 +141,7 @@ def failure(message: str) -> SlurmError:
 
 def checked(reply: Reply) -> str:
     """The output of a command that succeeded."""
-    if reply.code < 0 or reply.code > 128:
+    if reply.code < 0 or 128 < reply.code <= 128 + 64:  # scancel has higher codes of its own
         raise MayHaveArrived(f"A Slurm command was killed. {reply.stderr}".strip())
     if reply.code:
         raise failure(reply.stderr.strip() or reply.stdout.strip() or f"exit code {reply.code}")

@@ -10,6 +10,7 @@ from contextlib import contextmanager, suppress
 class _Connection(socketserver.BaseRequestHandler):
     def handle(self):
         relay, caller = self.server, self.request
+        relay.connections += 1
         with suppress(OSError), socket.create_connection(("127.0.0.1", 6820)) as slurmrestd:
             for end in (caller, slurmrestd):
                 end.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
@@ -44,6 +45,7 @@ def relay_to_slurmrestd(tls=None):
     with socketserver.ThreadingTCPServer(("127.0.0.1", 0), _Connection) as relay:
         relay.daemon_threads, relay.block_on_close, relay.tls = True, False, tls
         relay.calls, relay.before_submission, relay.instead_of_reply = [], [], []
+        relay.connections = 0
         relay.url = f"{'https' if tls else 'http'}://127.0.0.1:{relay.server_address[1]}"
         threading.Thread(target=relay.serve_forever, args=[0.01], daemon=True).start()
         try:

@@ -114,6 +114,15 @@ def test_a_refusal_names_its_cause(backend):
         backend.submit(job(partition="nowhere"))
 
 
+def test_another_users_job_is_refused_for_good(backend):
+    job_id = slurm("sudo", "-u", "other", "sbatch", "--parsable", "-H", "-D/tmp", "--wrap=true")
+    own = backend.submit(job(hold=True))
+    with pytest.raises(Refused, match="denied"):
+        backend.cancel([job_id])
+    assert {record.id for record in backend.own_queue()} & {job_id, own} == {own}
+    slurm("sudo", "scancel", job_id)
+
+
 def test_a_full_queue_is_told_from_a_job_that_can_never_fit(backend):
     limits = ["sudo", "sacctmgr", "-iQ", "modify", "qos", "fill", "set"]
     slurm(*limits, "MaxSubmitJobsPerUser=1", "MaxWall=10", "Flags=DenyOnLimit")

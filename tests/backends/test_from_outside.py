@@ -6,6 +6,7 @@ import pytest
 
 from logisched import Analytics, Client, Dispatch
 from logisched.model.errors import ConfigError, InputError, Unsupported
+from logisched.slurm.ssh.session import Session
 
 
 @pytest.fixture(autouse=True)
@@ -46,6 +47,24 @@ def test_functions_results_and_logs_travel_over_ssh(cluster):
         assert (job.result(), job.logs()) == (data[::-1], "reversing\n")
         at_home = client.submit(Dispatch(workdir="~/.ssh"), ["pwd"])
         assert (at_home.result(), at_home.logs()) == (None, "/users/user/.ssh\n")
+
+
+def test_round_trips_are_few(monkeypatch):
+    programs, execute = [], Session.execute
+
+    def trips(call, *args):
+        programs.clear()
+        return call(*args), len(programs)
+
+    with Client("login") as client:
+        spec = Dispatch(begin="1h", pin_source=False)
+        client.submit(spec, abs, -1)
+        monkeypatch.setattr(
+            Session, "execute", lambda *args, **more: programs.append(1) or execute(*args, **more)
+        )
+        job, sending = trips(client.submit, spec, abs, -1)
+        found, finding = trips(client.job, job.id)
+        assert (found.id, sending, finding) == (job.id, 3, 2)
 
 
 def test_without_files_commands_run_and_the_rest_is_refused_beforehand(mini_cluster):

@@ -1,5 +1,6 @@
 """What only the REST backend has, against a real slurmrestd."""
 
+import os
 import ssl
 import time
 
@@ -102,6 +103,20 @@ def test_polling_costs_the_same_few_calls_however_many_jobs(relay):
         assert not any(call.endswith("/jobs/") for call in relay.calls)
         costs.append(len(relay.calls))
     assert costs == [9, 9]
+
+
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+def test_a_fork_does_not_read_its_parents_replies(relay):
+    backend = rest(url=relay.url)
+    backend.nodes()
+    relay.connections = 0
+    if not (child := os.fork()):
+        try:
+            backend.nodes()
+        finally:
+            os._exit(0)
+    os.waitpid(child, 0)
+    assert (len(backend.nodes()), relay.connections) == (11, 1)
 
 
 def test_a_large_waiting_array_shows_its_reason():

@@ -76,6 +76,13 @@ def test_nodes(shared_data, name, expected):
     assert (node.usable, node.cpus, node.cpus_allocated, node.gpus, node.gpus_allocated) == expected
 
 
+def test_a_reply_that_lacks_a_field_says_which(sample):
+    reply = sample("slurm-job-timeout")
+    del reply["jobs"][0]["job_state"]
+    with pytest.raises(Refused, match="job_state"):
+        replies.parse_jobs(reply)
+
+
 @given(tasks=st.sets(st.integers(0, 300), min_size=1))
 def test_accountings_mask_of_waiting_tasks(shared_data, tasks):
     reply = json.loads((shared_data / "rest/25.11/slurmdb-job-pending.json").read_text())
@@ -136,7 +143,7 @@ def test_token_files_as_people_save_them(tmp_path, content):
 
 @pytest.mark.parametrize(
     "content",
-    [b"", b"SLURM_JWT=", b"secret\r\nX-Other: 1", "secret".encode("utf-16"), b"s" * 70_000],
+    [b"", b"SLURM_JWT=", b"secret\r\nX-Other: 1", "secret".encode("utf-16"), b"s" * 1_100_000],
     ids=range(5),
 )
 def test_what_is_no_token_is_neither_sent_nor_shown(tmp_path, content):

@@ -1,5 +1,6 @@
 """One request gives the same job on every backend: Slurm's record is compared with sbatch's."""
 
+import os
 import re
 from dataclasses import replace
 from datetime import datetime
@@ -195,14 +196,23 @@ def test_heterogeneous_jobs(backend):
         assert_same_through(backend, request)
 
 
-def test_a_job_sees_the_same_variables(backend, tmp_path, monkeypatch):
+@pytest.fixture
+def strict_umask():
+    before = os.umask(0o027)
+    description.umask.cache_clear()
+    yield
+    os.umask(before)
+    description.umask.cache_clear()
+
+
+def test_a_job_sees_the_same_variables(backend, tmp_path, monkeypatch, strict_umask):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("SLURM_JOB_ID", "1")
     monkeypatch.setenv("SLURM_MEM_PER_GPU", "1")
     odd = {"PATH": "/bin", "ODD": "a'b\"$(c),=\n`d` é", "EMPTY": ""}
     request = replace(
         held("nodelist=cpu1,cpu2", nodes=2, tasks_per_node=2, cpus=2, minutes=5, hold=False),
-        script="#!/bin/sh\nenv -0\n",
+        script="#!/bin/sh\nUMASK=$(umask) env -0\n",
         environment=odd,
         workdir=str(tmp_path),
     )

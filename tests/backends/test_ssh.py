@@ -78,6 +78,8 @@ def test_a_file_that_is_cut_short_replaces_nothing(session, folder, monkeypatch)
     monkeypatch.setattr(session, "execute", lambda program, data: execute(program, data[:-1]))
     with pytest.raises(StorageError):
         files.write(f"{folder}/a", b"a longer text")
+    with pytest.raises(StorageError):
+        files.create(f"{folder}/b", {"call": b"x", "record": b"y"})
     assert files.read(f"{folder}/a") == b"old"
     assert files.listings([folder]) == [{"a": ""}]
 
@@ -121,6 +123,26 @@ def test_files_travel_whole(session, folder):
     assert files.listings([folder]) == [{}]
     with pytest.raises(StorageError, match="No such file"):
         files.write(f"{folder}/a", b"")
+
+
+def test_many_folders_at_once(session, folder):
+    files, names = SshFiles(session), [f"{folder}/{name}" for name in ("a", "b" * 200, "none")]
+    for _ in range(2):  # as after a lost reply
+        files.create(names[0], {"call": b"\0\n", "record": b"first"})
+    files.create(names[1], {"record": b""})
+    files.check_private(*names[:2])
+    claims = [f"{names[0]}/job", f"{names[1]}/job"]
+    assert files.claim_all({claims[0]: "1"}) == ["1"]
+    assert files.claimed_all(claims) == ["1", None]
+    assert files.claim_all(dict.fromkeys(claims, ODD)) == ["1", ODD]
+    assert files.survey(names, "record") == [
+        ({"call": "", "record": "", "job": "1"}, b"first"),
+        ({"record": "", "job": ODD}, b""),
+        ({}, None),
+    ]
+    assert files.read_all([f"{name}/call" for name in names]) == [b"\0\n", None, None]
+    files.remove(*names)
+    assert files.listings([folder]) == [{}]
 
 
 def test_one_claim_stands(session, folder):

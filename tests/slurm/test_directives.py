@@ -19,6 +19,9 @@ from logisched.slurm.ids import JobId
         ('#SBATCH --job="a # b" --exclusive', {"job-name": "a # b", "exclusive": None}),
         ("#SBATCH --comment=a\\ b\n\n# words\n#SBATCH --comment=c", {"comment": "c"}),
         ("#SBATCH --container-image img", {"container-image": "img"}),
+        ("#SBATCH --extra=x\n#SLURM -N2", {"extra": "x", "nodes": "2"}),
+        ("#SBATCH --mail-type=BEGIN\n#SBATCH --mail-type END", {"mail-type": "BEGIN,END"}),
+        ("#PBS -q a\n#SBATCH --ignore-pbs", {}),
         (" #SBATCH -N2\n##SBATCH -N3", {}),
         ("echo\n#SBATCH -N2", {}),
         ("cat <<E\n#SBATCH -N2\nE", {}),
@@ -33,7 +36,7 @@ def test_hetjob_starts_a_component():
     assert parse_directives(script) == [{"cpus-per-task": "2"}, {"nodes": "3"}]
 
 
-@pytest.mark.parametrize("line", ["--time", "stray", "--comment='a"])
+@pytest.mark.parametrize("line", ["--time", "stray", "--comment='a", "\n#PBS -q a", "\n#DW jobdw"])
 def test_a_bad_directive_is_an_error(line):
     with pytest.raises(InputError):
         parse_directives(f"#!/bin/sh\n#SBATCH {line}")

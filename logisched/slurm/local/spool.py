@@ -5,18 +5,20 @@ import json
 import math
 import os
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+from logisched.model.errors import StorageError
 from logisched.model.records import JobRecord
+from logisched.model.request import Request
 from logisched.model.states import State
 from logisched.slurm.files import LocalFiles
+from logisched.slurm.ids import JobId
 
-if TYPE_CHECKING:
-    from logisched.model.request import Request
-
+ID_BYTES = 16  # of each message to the launcher
+_COPIED = ("name", "comment", "log", "minutes", "requeue", "start_within", "warn_seconds", "ranks")
 _files = LocalFiles()
 
 
@@ -32,28 +34,34 @@ class SpooledJob:
         settings: dict[str, Any] = self.told("settings", {})
         return settings
 
-    def tell(self, name: str, json_text: str) -> None:
+    def tell(self, name: str, value: object) -> None:
         """Leave a value, unless the job is unknown."""
         if self.path.is_dir():
-            _files.write(str(self.path / name), json_text.encode())
+            _files.write(f"{self.path}/{name}", json.dumps(value).encode())
 
     def told(self, name: str, default: Any = None) -> Any:
         """The value that was left under a name."""
-        data = _files.read(str(self.path / name))
+        data = _files.read(f"{self.path}/{name}")
         return default if data is None else json.loads(data)
 
-    @contextmanager
-    def lease(self) -> Iterator[int]:
-        """A locked descriptor. The job counts as alive while any process holds it open."""
-        with (self.path / "lease").open("w") as file:
-            fcntl.flock(file, fcntl.LOCK_EX)
-            yield file.fileno()
+    def cancel(self, task: str, *, only_pending: bool) -> None:
+        """Order the end of one task, or of `all`."""
+        self.tell(f"{'withdraw' if only_pending else 'cancel'}.{task}", True)
+
+    def is_cancelled(self, task: int, *, pending: bool) -> bool:
+        """Whether an order applies to a task."""
+        orders = ("cancel", "withdraw") if pending else ("cancel",)
+        return any(self.told(f"{order}.{whom}") for order in orders for whom in (task, "all"))
+
+    def dependencies(self) -> list[tuple[str, str]]:
+        """Each kind of dependency with a parent's id."""
+        return [(kind, one) for kind, ids in self.told("dependencies", {}).items() for one in ids]
 
     def records(self) -> list[JobRecord]:
         """The state of the job, or of each task of an array."""
-        alive = self._alive()  # first, or a job that ends just now would look abandoned
         if not (settings := self.settings()):
             return []
+        alive = self.is_alive()  # before the states, or a job that ends just now would look lost
         records = []
         for task in range(settings["tasks"] or 1):
             progress = self.told(f"task.{task}", {"state": "PENDING"})
@@ -69,50 +77,75 @@ class SpooledJob:
             )
         return records
 
-    def _alive(self) -> bool:
+    def is_alive(self) -> bool:
+        """Whether its submitter or its supervisor still holds its lease."""
         with suppress(FileNotFoundError), (self.path / "lease").open() as file:
             try:
                 fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
             except BlockingIOError:
                 return True
-            return False
-        return True  # it is being submitted
+        return False
 
 
 class Spool:
     """All local jobs, by id."""
 
     def __init__(self, path: Path) -> None:
-        self._path = path
-        self._last_id = 0
+        self.path = path
+        self._last_id = self._changed = 0
 
     def __getitem__(self, job_id: str) -> SpooledJob:
-        return SpooledJob(self._path / job_id)
+        return SpooledJob(self.path / job_id)
 
     def __iter__(self) -> Iterator[SpooledJob]:
-        return map(SpooledJob, self._path.glob("[0-9]*"))
+        return map(SpooledJob, self.path.glob("[0-9]*"))
 
-    def create(self, request: "Request") -> SpooledJob:
-        """Give a request the next id."""
-        _files.make_folder(str(self._path.parent))
-        _files.make_folder(str(self._path))
-        self._last_id = self._last_id or max((int(job.id) for job in self), default=0)
-        while True:
-            self._last_id += 1
-            job = self[str(self._last_id)]
-            with suppress(FileExistsError):
-                job.path.mkdir(mode=0o700)
-                break
-        _files.write(str(job.path / "script"), os.fsencode(request.script))
-        job.tell("begin", json.dumps(math.inf if request.hold else request.begin or 0))
-        job.tell("dependencies", json.dumps(dict(request.dependencies)))
-        copied = ("name", "comment", "log", "minutes", "requeue", "start_within", "warn_seconds")
-        settings = {name: getattr(request, name) for name in copied} | {
+    @contextmanager
+    def create(
+        self, request: Request, environment: Mapping[str, str]
+    ) -> Iterator[tuple[SpooledJob, int]]:
+        """A job with the next id, and its lease: a locked descriptor to hand to its supervisor."""
+        settings = {name: getattr(request, name) for name in _COPIED} | {
             "version": 1,
             "submit": time.time(),
             "cpus": request.cpus or 1,
+            "gpus": request.gpus // (request.nodes or 1),
             "tasks": len(request.array or ()),
-            "ranks": request.ranks,
         }
-        job.tell("settings", json.dumps(settings))
-        return job
+        values = {
+            "environment": dict(environment),
+            "begin": math.inf if request.hold else request.begin,
+            "dependencies": dict(request.dependencies),
+            "settings": settings,
+        }
+        contents = {name: json.dumps(value).encode() for name, value in values.items() if value}
+        try:
+            job = self._next()
+            with (job.path / "lease").open("w") as lease:
+                fcntl.flock(lease, fcntl.LOCK_EX)
+                _files.create(str(job.path), {"script": os.fsencode(request.script), **contents})
+                yield job, lease.fileno()
+        except OSError as error:
+            raise StorageError(f"{self.path}: {error.strerror}") from error
+
+    def prune(self, before: float) -> None:
+        """Remove the jobs that had ended by then, but for the last, which keeps ids rising."""
+        jobs = sorted(self, key=lambda job: int(job.id))
+        alive = [job for job in jobs if job.is_alive()]
+        kept = {job.id for job in (*alive, *jobs[-1:])}
+        kept |= {JobId.parse(parent).number for job in alive for _, parent in job.dependencies()}
+        for job in jobs:
+            with suppress(FileNotFoundError):
+                if job.id not in kept and job.path.stat().st_mtime <= before:
+                    _files.remove(str(job.path))
+
+    def _next(self) -> SpooledJob:
+        _files.make_folder(str(self.path.parent), str(self.path))
+        if self.path.stat().st_mtime_ns != self._changed:  # others have submitted, or pruned
+            self._last_id = max((int(job.id) for job in self), default=0)
+        while True:
+            self._last_id += 1
+            with suppress(FileExistsError):
+                (job := self[str(self._last_id)]).path.mkdir(mode=0o700)
+                self._changed = self.path.stat().st_mtime_ns
+                return job

@@ -1,9 +1,9 @@
-"""The detached process that plays Slurm for one local job."""
+"""The detached processes that play Slurm: one for each local job, and one that forks those."""
 
-import json
 import math
 import os
 import signal
+import socket
 import subprocess
 import sys
 import time
@@ -11,13 +11,14 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
 
+from logisched.model.errors import StorageError
 from logisched.model.states import State
 from logisched.runtime.layout import MAX_RESUMES, RESUME_LATER
 from logisched.slurm.ids import JobId
-from logisched.slurm.local.spool import Spool, SpooledJob
+from logisched.slurm.local.spool import ID_BYTES, Spool, SpooledJob
 from logisched.slurm.logs import log_path
 
-TICK = 0.05
+TICK, SLOWEST_TICK = 0.05, 1
 KILL_WAIT = 10
 
 
@@ -42,30 +43,29 @@ class Task:
 
     def _wait_for_turn(self) -> State:
         latest = self.settings["submit"] + (self.settings["start_within"] or math.inf)
-        while self._cancel_order() is None:
+        while not self.job.is_cancelled(self.number, pending=True):
             met = self._dependencies_met()
             if met is False:
                 break
             if time.time() > latest:
                 return State.DEADLINE
-            if met and time.time() >= self.job.told("begin"):
+            if met and time.time() >= self.job.told("begin", 0):
                 return State.PENDING
             self._report(State.PENDING, reason="BeginTime" if met else "Dependency")
-            time.sleep(TICK)
+            time.sleep(min(max(TICK, (time.time() - self.settings["submit"]) / 50), SLOWEST_TICK))
         return State.CANCELLED
 
     def _dependencies_met(self) -> bool | None:
         """None while that is still open."""
         met: bool | None = True
-        for kind, ids in self.job.told("dependencies").items():
-            for parent in ids:
-                rows = Spool(self.job.path.parent)[JobId.parse(parent).number].records()
-                states = [row.state for row in rows if "_" not in parent or row.id == parent]
-                succeeded = all(state == State.COMPLETED for state in states)
-                if not all(state.final for state in states):
-                    met = None
-                elif kind != "afterany" and succeeded != (kind == "afterok"):
-                    return False
+        for kind, parent in self.job.dependencies():
+            rows = Spool(self.job.path.parent)[JobId.parse(parent).number].records()
+            states = [row.state for row in rows if "_" not in parent or row.id == parent]
+            succeeded = all(state == State.COMPLETED for state in states)
+            if not all(state.final for state in states):
+                met = None
+            elif kind != "afterany" and succeeded != (kind == "afterok"):
+                return False
         return met
 
     def _run(self, restarts: int) -> State:
@@ -77,7 +77,7 @@ class Task:
             self._report(State.RUNNING, start=now, eligible=eligible, restarts=restarts, reason="")
             ending = None
             while not ending and not _has_ended(process, TICK):
-                if self._cancel_order():
+                if self.job.is_cancelled(self.number, pending=False):
                     ending = State.CANCELLED
                 elif time.time() > end:
                     ending = State.TIMEOUT
@@ -108,6 +108,7 @@ class Task:
             "RESTART_COUNT": restarts,
             "CPUS_PER_TASK": self.settings["cpus"],
             "NTASKS": self.settings["ranks"],
+            **({"GPUS_ON_NODE": self.settings["gpus"]} if self.settings["gpus"] else {}),
             **({} if task is None else {"ARRAY_JOB_ID": self.job.id, "ARRAY_TASK_ID": task}),
         }
         variables = {f"SLURM_{name}": str(value) for name, value in slurm.items()}
@@ -121,15 +122,11 @@ class Task:
                 process_group=0,
             )
 
-    def _cancel_order(self) -> bool | None:
-        """None without one, and False for one that spares a running task."""
-        order: bool | None = self.job.told(f"cancel.{self.number}", self.job.told("cancel.all"))
-        return order
-
     def _report(self, state: State, **news: object) -> None:
         if (progress := self.progress | news | {"state": state}) != self.progress:
             self.progress = progress
-            self.job.tell(f"task.{self.number}", json.dumps(progress))
+            with suppress(StorageError):  # a full disk must not lift its time limit
+                self.job.tell(f"task.{self.number}", progress)
 
 
 def _has_ended(process: subprocess.Popen[bytes], timeout: float) -> bool:
@@ -138,14 +135,35 @@ def _has_ended(process: subprocess.Popen[bytes], timeout: float) -> bool:
     return process.returncode is not None
 
 
-def main(path: str) -> None:
-    """Run a job's tasks, as many at once as there are CPUs."""
-    job = SpooledJob(Path(path))
+def supervise(job: SpooledJob) -> None:
+    """Run a job's tasks in its environment, as many at once as there are CPUs."""
+    os.environ.clear()
+    os.environ.update(job.told("environment", {}))
+    (job.path / "environment").unlink(missing_ok=True)  # it and the script may hold secrets
     with ThreadPoolExecutor(os.cpu_count()) as pool:
         for number in range(job.settings()["tasks"] or 1):
             pool.submit(Task(job, number).supervise)
-    (job.path / "script").unlink()  # it may hold secrets, and `clean` does not reach here
+    (job.path / "script").unlink()
+
+
+def launch(spool: Spool) -> None:
+    """Fork a supervisor for each id and lease that arrive on standard input, until it closes."""
+    os.chdir("/")  # the caller's directory may go away
+    signal.signal(signal.SIGCHLD, signal.SIG_IGN)  # which reaps them
+    orders = socket.socket(fileno=os.dup(0))
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    while True:
+        job_id, leases, _, _ = socket.recv_fds(orders, ID_BYTES, 1)
+        if not leases:
+            return
+        if os.fork() == 0:
+            orders.close()
+            os.setsid()
+            signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+            supervise(spool[str(int(job_id))])
+            os._exit(0)  # the interpreter's own exit would cost more than a short job
+        os.close(leases[0])
 
 
 if __name__ == "__main__":
-    main(sys.argv[1])
+    launch(Spool(Path(sys.argv[1])))

@@ -5,7 +5,7 @@ from typing import Any
 
 from logisched.model.errors import Unsupported
 from logisched.model.request import Request
-from logisched.slurm.description import Description, describe, job_environment
+from logisched.slurm.description import Description, describe, job_environment, umask
 from logisched.slurm.shell import clean_environment
 
 _UNSET = 2**32 - 2
@@ -77,7 +77,7 @@ def to_attributes(request: Request) -> dict[str, Any]:
         "mail_types": [_mail_type(word) for word in job.get("mail_type", ())],
         "signal": _signal(job) if "kill_warning_signal" in job else None,
         "profile_types": iter(()),  # any false value would switch every kind of profiling on
-        "environment": job_environment(given, job),
+        "environment": job_environment({**given, **umask()}, job),
         "script": request.script,
     }
 

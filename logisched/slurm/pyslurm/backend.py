@@ -41,7 +41,7 @@ class PyslurmBackend(CommandBackend):
             with _libslurm() as pyslurm, _without_enclosing_job(pyslurm):
                 return str(_exact_description(pyslurm)(**attributes).submit())
         except Refused as error:
-            if may_be_a_full_queue(error, request, self._has_queued_jobs):
+            if may_be_a_full_queue(error, request, lambda: bool(self.own_queue())):
                 raise QueueFull(str(error)) from None
             raise
 
@@ -57,9 +57,6 @@ class PyslurmBackend(CommandBackend):
             ]
         # libslurm cuts a long array expression short, and squeue can be told not to.
         return super().jobs(ids) if any("..." in record.id for record in records) else records
-
-    def _has_queued_jobs(self) -> bool:
-        return bool(output(self._shell, "squeue", "--me", "--noheader").strip())
 
 
 @contextmanager

@@ -14,8 +14,7 @@ from logisched.model.errors import QueueFull, Refused, Unavailable, Unsupported
 from logisched.model.records import JobRecord
 from logisched.model.request import Request
 from logisched.model.states import FINAL_STATES, State
-from logisched.model.tag import Tag
-from logisched.slurm.answers import may_be_a_full_queue
+from logisched.slurm.answers import may_be_a_full_queue, tagged
 from logisched.slurm.description import Description
 from logisched.slurm.ids import JobId, chunks
 from logisched.slurm.options import dependency_text
@@ -75,13 +74,7 @@ class RestBackend:
         ]
 
     def find(self, token: str, since: float) -> list[str]:
-        user = self._api.user
-        tagged = (
-            JobId.parse(job.id).plain
-            for job in self._submitted_since(since - _CLOCK_SKEW)
-            if job.user == user and (tag := Tag.parse(job.comment)) and tag.token == token
-        )
-        return sorted(set(tagged), key=int)
+        return tagged(self._own(self._submitted_since(since - _CLOCK_SKEW)), token)
 
     def cancel(self, ids: Collection[str], *, only_pending: bool = False) -> None:
         only = {"job_state": ["PENDING"]} if only_pending else {}
@@ -123,6 +116,9 @@ class RestBackend:
                 'topology to a copy of the site\'s topology.conf, or to "none" if it has no blocks.'
             )
         return Topology() if source == "none" else read_topology(Path(source).expanduser())
+
+    def own_queue(self) -> list[JobRecord]:
+        return list(self._own(self.queue()))  # slurmrestd cannot select by user
 
     def queue(self, *, ended: bool = False) -> list[JobRecord]:
         everything = replies.parse_jobs(self._api.call("GET", "slurm/jobs/"))
@@ -183,8 +179,11 @@ class RestBackend:
         )
 
     def _has_queued_jobs(self) -> bool:
+        return any(not job.state.final for job in self._own(self._submitted_since(0)))
+
+    def _own(self, jobs: Iterable[JobRecord]) -> Iterable[JobRecord]:
         user = self._api.user
-        return any(not job.state.final and job.user == user for job in self._submitted_since(0))
+        return (job for job in jobs if job.user == user)
 
     def _update(self, job_id: str, changes: Description) -> None:
         if JobId.parse(job_id).tasks:

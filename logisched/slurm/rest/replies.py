@@ -1,8 +1,11 @@
 """slurmrestd's JSON as records. It is the same from v0.0.40 on, wherever it is read here."""
 
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 from logisched.model.cluster import Limits, Node
+from logisched.model.errors import Refused
 from logisched.model.records import JobRecord
 from logisched.model.states import State
 from logisched.slurm.answers import exit_code, job_id
@@ -18,17 +21,28 @@ _OVERRIDING = (
 )
 
 
+@contextmanager
+def _reading() -> Iterator[None]:
+    try:
+        yield
+    except (LookupError, TypeError, ValueError, AttributeError, OverflowError) as error:
+        raise Refused(f"slurmrestd's reply is not as its API version says: {error!r}") from error
+
+
+@_reading()
 def parse_jobs(reply: Json) -> list[JobRecord]:
     """A reply from `slurm/job/ID` or `slurm/jobs/`."""
     return [_live_job(job) for job in reply.get("jobs") or ()]
 
 
+@_reading()
 def parse_accounting(reply: Json) -> list[JobRecord]:
     """A reply from `slurmdb/job/ID` or `slurmdb/jobs/`, oldest attempt first."""
     records = [_accounted_job(job) for job in reply.get("jobs") or ()]
     return sorted(records, key=lambda record: (record.submit or 0, record.restarts))
 
 
+@_reading()
 def parse_states(reply: Json) -> list[JobRecord]:
     """A reply from `slurm/jobs/state/`, which calls the component `10+1` by its raw id, `11+1`.
 
@@ -42,6 +56,7 @@ def parse_states(reply: Json) -> list[JobRecord]:
     return records
 
 
+@_reading()
 def parse_nodes(reply: Json) -> list[Node]:
     """A reply from `slurm/nodes/` or `slurm/node/NAME`."""
     return [
@@ -62,6 +77,7 @@ def parse_nodes(reply: Json) -> list[Node]:
     ]
 
 
+@_reading()
 def parse_partitions(reply: Json) -> dict[str, Limits]:
     """A reply from `slurm/partitions/`."""
     return {
@@ -70,6 +86,7 @@ def parse_partitions(reply: Json) -> dict[str, Limits]:
     }
 
 
+@_reading()
 def parse_qos(reply: Json) -> dict[str, Limits]:
     """A reply from `slurmdb/qos/`."""
     return {
@@ -81,6 +98,7 @@ def parse_qos(reply: Json) -> dict[str, Limits]:
     }
 
 
+@_reading()
 def parse_release(reply: Json) -> tuple[int, int]:
     """The Slurm release, which every reply states."""
     version = reply["meta"]["slurm"]["version"]

@@ -2,7 +2,7 @@
 
 from logisched.model.errors import InputError
 from logisched.model.request import Request
-from logisched.slurm.description import Description, describe, job_environment
+from logisched.slurm.description import Description, describe, job_environment, umask
 from logisched.slurm.rest.api import Json
 
 _SINCE_VERSION = {"segment_size": 41, "SPREAD_SEGMENTS": 44, "CONSOLIDATE_SEGMENTS": 44}
@@ -24,6 +24,8 @@ def submission(request: Request, version: str, user: str) -> Json:
     if given is None:
         script = _after_logging_in(script, jobs[0])
         given = {"PATH": "/usr/local/bin:/usr/bin:/bin", "USER": user, "LOGNAME": user}
+    else:
+        given = {**given, **umask()}
     for job in jobs:
         job["environment"] = [f"{k}={v}" for k, v in job_environment(given, job).items()]
         job.setdefault("current_working_directory", "/")

@@ -9,13 +9,14 @@ import subprocess
 import threading
 import time
 from dataclasses import dataclass, field
-from pathlib import Path
 
 from logisched.model.connection import RestSettings
-from logisched.model.errors import ConfigError, NeverSent
+from logisched.model.errors import ConfigError, InputError, NeverSent
+from logisched.slurm.files import LocalFiles
 from logisched.slurm.shell import clean_environment
+from logisched.user_files import read_bytes
 
-_MAX_BYTES = 65536
+_MAX_BYTES = 2**20
 _RENEW_EARLY = 30  # seconds
 _TOKEN = r"[\w.~+/-]+=*"
 
@@ -40,7 +41,7 @@ class Token:
             claims = json.loads(base64.urlsafe_b64decode(match[1].split(".")[1] + "=="))
             user = claims.get("sun") or claims.get("username")
             return cls(match[1], float(claims.get("exp", math.inf)), user)
-        except (ValueError, IndexError, AttributeError, TypeError):
+        except (ValueError, IndexError, AttributeError, TypeError, OverflowError, RecursionError):
             return cls(match[1])  # a proxy's own kind
 
 
@@ -86,13 +87,9 @@ class Tokens:
 
     def _read(self, path: str) -> str:
         try:
-            with Path(path).expanduser().open("rb") as file:
-                data = file.read(_MAX_BYTES + 1)
-            if len(data) > _MAX_BYTES:
-                raise self._failure(f"is over {_MAX_BYTES:,} bytes, too large for a token")
-            return data.decode("utf-8-sig")
-        except OSError as error:
-            raise self._failure(f"cannot be read: {error.strerror}") from None
+            return read_bytes(LocalFiles().expand(path), _MAX_BYTES).decode("utf-8-sig")
+        except InputError as error:
+            raise self._failure(f"gives no token. {error}") from None
         except UnicodeDecodeError:
             raise self._failure("is not UTF-8 text") from None
 

@@ -1,9 +1,9 @@
 """HTTP over TCP, TLS or a Unix socket, telling "never sent" from "may have arrived"."""
 
+import os
 import socket
 import ssl
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -14,6 +14,7 @@ from urllib3.exceptions import ConnectTimeoutError, HTTPError, NewConnectionErro
 from logisched.model.connection import RestSettings
 from logisched.model.errors import ConfigError, MayHaveArrived, NeverSent
 from logisched.model.units import seconds
+from logisched.slurm.files import LocalFiles
 
 _CONNECT_SECONDS = 10
 
@@ -25,13 +26,15 @@ class Transport:
         self._settings = settings
         self._url = urlsplit(settings.url)
         self._prefix = "" if self._url.scheme == "unix" else self._url.path
-        self._pool = self._new_pool()
+        self._pool, self._pid = self._new_pool(), os.getpid()
 
     def send(
         self, method: str, path: str, headers: Mapping[str, str], body: bytes | None
     ) -> tuple[int, bytes]:
         """The status and body of the reply."""
         url = self._settings.url
+        if self._pid != os.getpid():  # or a fork and its parent would read each other's replies
+            self._pool, self._pid = self._new_pool(), os.getpid()
         try:
             reply = self._pool.urlopen(
                 method, self._prefix + path, body, headers, retries=False, redirect=False
@@ -72,7 +75,7 @@ class Transport:
 
 def _tls(ca_file: str | None) -> ssl.SSLContext:
     try:
-        return ssl.create_default_context(cafile=ca_file and Path(ca_file).expanduser())
+        return ssl.create_default_context(cafile=ca_file and LocalFiles().expand(ca_file))
     except OSError as error:
         raise ConfigError(f"ca_file {ca_file} gives no PEM certificate: {error}") from error
 

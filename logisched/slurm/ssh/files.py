@@ -1,26 +1,24 @@
 """Job folders on the cluster's side of an SSH connection."""
 
+import io
 import os
 import posixpath
 import secrets
-from collections.abc import Sequence
-from functools import cached_property
+import tarfile
+from collections.abc import Iterable, Mapping, Sequence
 from shlex import join, quote
 
 from logisched.model.errors import StorageError
-from logisched.slurm.files import LOG_CHUNK, Listing
+from logisched.slurm.files import LOG_CHUNK, Files, Listing, require_private
 from logisched.slurm.ssh.session import Session
 
-_ABSENT = 44
-_PRIVATE = """private() {
-    trusted=$(find -H "$1" -maxdepth 0 -uid "$EUID" ! -perm /022) || exit
-    [ -n "$trusted" ] && return
-    echo "it is not trusted, because another user could have written to it" >&2; exit 1
-}"""
+# One process for any number of files, which gives each one's owner and mode as it was opened.
+_TAR = "TAR_OPTIONS= tar -cPh -f- -b1 --format=gnu --no-recursion --hard-dereference --no-unquote"
+_FIND_ENTRIES = r'find -H "$@" -ignore_readdir_race -mindepth 1 -maxdepth 1 -printf "%H\0%f\0%l\0"'
 
 
-class SshFiles:
-    """Each call is one round trip, and needs only bash and GNU's file tools there."""
+class SshFiles(Files):
+    """Each call is one bash program, and needs only GNU's file tools there."""
 
     def __init__(self, session: Session) -> None:
         self._session = session
@@ -28,68 +26,132 @@ class SshFiles:
     def expand(self, path: str) -> str:
         if path == "~" or path.startswith("~/"):
             path = "." + path[1:]
-        return posixpath.normpath(posixpath.join(self._home, path))
+        return posixpath.normpath(posixpath.join(self._session.account.home, path))
 
-    def make_folder(self, path: str) -> None:
-        self._run(path, 'mkdir -p -m 700 -- "$1"')
+    def make_folder(self, *paths: str) -> None:
+        self._run(f"mkdir -p -m 700 -- {join(paths)}")
 
-    def check_private(self, path: str) -> None:
-        self._run(path, f'{_PRIVATE}; private "$1"')
+    def check_private(self, *paths: str) -> None:
+        lines = self._run(f"stat -Lc '%u %a' -- {join(paths)}").splitlines()
+        for path, (owner, mode) in zip(paths, map(bytes.split, lines), strict=True):
+            self._require_private(path, int(owner), int(mode, 8))
 
     def writable(self, path: str) -> bool:
-        return self._run(path, f'[ -w "$1" ] && [ -x "$1" ] || exit {_ABSENT}') is not None
+        return bool(self._run(f"if [ -w {quote(path)} ] && [ -x {quote(path)} ]; then echo; fi"))
+
+    def create(self, folder: str, contents: Mapping[str, bytes]) -> None:
+        # An earlier try whose reply was lost may have made it, or may still be at work.
+        steps = ['mkdir -p -- "$draft"']
+        steps += (_receive(f'"$draft"/{quote(name)}', data) for name, data in contents.items())
+        self._put(folder, steps, b"".join(contents.values()), unless='[ -d "$1" ]')
 
     def write(self, path: str, data: bytes) -> None:
-        # A dropped connection looks like the end of the data, so the size decides.
-        program = f"""draft=$1.{secrets.token_hex(4)}.part; umask 077
-            cat >"$draft" && [ "$(wc -c <"$draft")" = {len(data)} ] && mv -fT -- "$draft" "$1" ||
-            {{ rm -f -- "$draft"; exit 1; }}"""
-        self._run(path, program, data)
+        self._put(path, [_receive('"$draft"', data)], data)
 
     def read(self, path: str) -> bytes | None:
-        program = f"""{_PRIVATE}; [ -e "$1" ] || exit {_ABSENT}
-            exec <"$1" && private /dev/stdin && private "${{1%/*}}/" && cat"""
-        return self._run(path, program)
+        return self.read_all([path])[0]
+
+    def read_all(self, paths: Sequence[str]) -> list[bytes | None]:
+        return self._unpack(self._run(_pack(paths)), paths) if paths else []
 
     def read_log(self, path: str, start: int = 0) -> bytes:
         offset = f"+{start + 1}" if start >= 0 else -start
-        program = f"""[ -e "$1" ] || exit {_ABSENT}
-            exec <"$1" && tail -c {offset} | head -c {LOG_CHUNK}"""
-        return self._run(path, program) or b""
+        return self._run(f"""[ -e {quote(path)} ] || exit 0
+            exec <{quote(path)} && tail -c {offset} | head -c {LOG_CHUNK}""")
 
     def claim(self, path: str, value: str) -> str:
-        program = f'ln -sT -- {quote(value)} "$1"; readlink -n -- "$1"'
-        return os.fsdecode(self._run(path, program) or b"")
+        return self.claim_all({path: value})[0]
+
+    def claim_all(self, values: Mapping[str, str]) -> list[str]:
+        lines = [
+            r"""claim() { ln -sT -- "$2" "$1" && printf '%s\0' "$2" || readlink -z -- "$1"; }""",
+            *(f"claim {quote(path)} {quote(value)} || exit" for path, value in values.items()),
+        ]
+        return _cells(self._run("\n".join(lines))) if values else []
 
     def claimed(self, path: str) -> str | None:
-        value = self._run(path, f'[ -L "$1" ] || exit {_ABSENT}; readlink -n -- "$1"')
-        return None if value is None else os.fsdecode(value)
+        return self.claimed_all([path])[0]
+
+    def claimed_all(self, paths: Sequence[str]) -> list[str | None]:
+        find = _for_each("-L", paths, r'find "$@" -maxdepth 0 -printf "%p\0%l\0"')
+        cells = _cells(self._run(find)) if paths else []
+        return list(map(dict(zip(cells[0::2], cells[1::2], strict=True)).get, paths))
 
     def listings(self, folders: Sequence[str]) -> list[Listing]:
+        entries = self._run(_for_each("-d", folders, _FIND_ENTRIES)) if folders else b""
+        return _listings(entries, folders)
+
+    def survey(self, folders: Sequence[str], name: str) -> list[tuple[Listing, bytes | None]]:
         if not folders:
             return []
-        find = r'find -H "$@" -ignore_readdir_race -mindepth 1 -maxdepth 1 -printf "%H\0%f\0%l\0"'
-        program = rf"""for folder in {join(folders)}; do
-                [ -d "$folder" ] && printf '%s\0' "$folder"
-            done | xargs -0r sh -c {quote(find)} sh"""
-        cells = os.fsdecode(self._run(folders[0], program) or b"").split("\0")
-        found: dict[str, Listing] = {folder: {} for folder in folders}
-        for folder, name, value in zip(cells[0::3], cells[1::3], cells[2::3], strict=False):
-            found[folder][name] = value
-        return [found[folder] for folder in folders]
+        paths, mark = [f"{folder}/{name}" for folder in folders], secrets.token_hex(12)
+        program = f"{_for_each('-d', folders, _FIND_ENTRIES)} && printf {mark} && {_pack(paths)}"
+        entries, _, archive = self._run(program).partition(mark.encode())
+        return list(zip(_listings(entries, folders), self._unpack(archive, paths), strict=True))
 
-    def remove(self, path: str) -> None:
-        self._run(path, 'rm -rf -- "$1"')
+    def remove(self, *paths: str) -> None:
+        if paths:
+            self._run(rf"printf '%s\0' {join(paths)} | xargs -0 rm -rf --")
 
-    @cached_property
-    def _home(self) -> str:
-        return os.fsdecode(self._run("~", 'printf %s "$HOME"') or b"/")
+    def _put(self, path: str, steps: list[str], data: bytes, unless: str = "false") -> None:
+        """Fill a draft by `steps`, which read the data, and rename it."""
+        # A dropped connection looks like the end of the data, so one more byte must follow them.
+        steps = [*steps, "read -r", 'mv -fT -- "$draft" "$1"']
+        program = f"""set -- {quote(path)}; draft=$1.{secrets.token_hex(4)}.part; umask 077
+            {" && ".join(steps)} || {{ rm -rf -- "$draft"; {unless}; }}"""
+        self._run(program, data + b"\n")
 
-    def _run(self, path: str, program: str, data: bytes = b"") -> bytes | None:
-        """The output of a program that has the path as `$1`. None if it finds nothing there."""
-        code, stdout, stderr = self._session.execute(f"set -- {quote(path)}\n{program}", data)
-        if code == _ABSENT:
-            return None
+    def _unpack(self, archive: bytes, paths: Sequence[str]) -> list[bytes | None]:
+        with tarfile.TarFile(fileobj=io.BytesIO(archive)) as tar:
+            found = {member.name: member for member in tar}
+        contents = {}
+        for path in found.keys() & set(paths):
+            if folder := found.get(posixpath.dirname(path)):  # or both were just removed
+                file = found[path]
+                self._require_private(file.name, file.uid, file.mode)
+                self._require_private(folder.name, folder.uid, folder.mode)
+                contents[path] = archive[file.offset_data : file.offset_data + file.size]
+        return list(map(contents.get, paths))
+
+    def _require_private(self, path: str, owner: int, mode: int) -> None:
+        session = self._session
+        require_private(f"{session.settings.host}:{path}", owner == session.account.uid, mode)
+
+    def _run(self, program: str, data: bytes = b"") -> bytes:
+        code, stdout, stderr = self._session.execute(program, data)
         if code:
-            raise StorageError(f"{self._session.settings.host}:{path}: {stderr}")
+            cause = stderr[-500:] or "a file arrived incomplete"
+            raise StorageError(f"{self._session.settings.host}: {cause}")
         return stdout
+
+
+def _receive(target: str, data: bytes) -> str:
+    return f"head -c {len(data)} >{target}"
+
+
+def _existing(test: str, paths: Iterable[str]) -> str:
+    """Print the paths that pass a test. Builtins do it, so there can be any number."""
+    return rf"""for path in {join(paths)}; do [ {test} "$path" ] && printf '%s\0' "$path"; done"""
+
+
+def _for_each(test: str, paths: Sequence[str], command: str) -> str:
+    return f"{_existing(test, paths)} | xargs -0r sh -c {quote(command)} sh"
+
+
+def _pack(paths: Sequence[str]) -> str:
+    """An archive of the files that exist, and of their folders."""
+    folders = dict.fromkeys(map(posixpath.dirname, paths))
+    # tar's 1 means that something was renamed meanwhile, and what it had opened is still whole.
+    return f"{{ {_existing('-e', [*paths, *folders])} | {_TAR} --null -T-; (($? < 2)); }}"
+
+
+def _cells(output: bytes) -> list[str]:
+    return os.fsdecode(output).split("\0")[:-1]
+
+
+def _listings(entries: bytes, folders: Sequence[str]) -> list[Listing]:
+    cells = _cells(entries)
+    found: dict[str, Listing] = {folder: {} for folder in folders}
+    for folder, name, value in zip(cells[0::3], cells[1::3], cells[2::3], strict=True):
+        found[folder][name] = value
+    return [found[folder] for folder in folders]

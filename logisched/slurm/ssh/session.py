@@ -10,6 +10,7 @@ import threading
 import weakref
 from collections.abc import Sequence
 from functools import cached_property
+from typing import NamedTuple
 
 from logisched.model.connection import SshSettings
 from logisched.model.errors import ConfigError, MayHaveArrived, NeverSent, Refused
@@ -21,15 +22,30 @@ _LOGIN_SECONDS = 180  # enough to answer a prompt for a second factor
 _LOCKED_OUT = re.compile(r"Permission denied|Host key verification failed|Too many authentication")
 
 
+class Account(NamedTuple):
+    """The user on the login node."""
+
+    uid: int
+    home: str
+
+
 class Session:
     """Logs in when first needed, and again after a drop. Threads may share one."""
 
     def __init__(self, settings: SshSettings) -> None:
         self.settings = settings
+        self._account: Account | None = None
         self._idle: list[Channel] = []
         self._slots = threading.BoundedSemaphore(_CHANNELS)
         self._choosing = threading.Lock()  # also makes threads wait for one login
         weakref.finalize(self, _close, self._idle)
+
+    @property
+    def account(self) -> Account:
+        """Who the programs run as."""
+        while self._account is None:
+            self._idle.append(self._channel())
+        return self._account
 
     def execute(self, program: str, data: bytes = b"", timeout: float | None = None) -> Outcome:
         """Run a whole program or none of it. A drop can cut `data`, its standard input, short."""
@@ -52,10 +68,12 @@ class Session:
                 channel.close()
             channel = Channel(self._command)
             try:
-                channel.execute(":", b"", _LOGIN_SECONDS)
+                hello = channel.execute('printf %s "$EUID $HOME"', b"", _LOGIN_SECONDS)
             except MayHaveArrived as error:  # but the caller's program has not
                 kind = Refused if _LOCKED_OUT.search(str(error)) else NeverSent
                 raise kind(str(error)) from None
+            uid, _, home = os.fsdecode(hello.stdout).partition(" ")
+            self._account = Account(int(uid), home or "/")
             return channel
 
     @cached_property
