@@ -33,9 +33,13 @@ if TYPE_CHECKING:
         KeyConflict,
         LogischedError,
         MapError,
+        MayHaveArrived,
+        NeverSent,
         NodeLost,
         Refused,
         Unavailable,
+        UnknownJob,
+        extra,
     )  # fmt: skip
     from logisched.model.states import State
     from logisched.runtime.context import current
@@ -45,8 +49,9 @@ __all__ = [
     "Analytics", "Client", "ConfigError", "Container", "DeadlineMissed", "DependencyFailed",
     "Dispatch", "Eta", "Fill", "Handler", "InputError", "Job", "JobCancelled", "JobClass",
     "JobError", "JobFailed", "JobLost", "JobOutOfMemory", "JobPreempted", "JobTimedOut",
-    "KeyConflict", "LogischedError", "MapError", "NodeLost", "Planned", "Refused", "Service",
-    "State", "Status", "Training", "Unavailable", "Vision", "as_completed", "current",
+    "KeyConflict", "LogischedError", "MapError", "MayHaveArrived", "NeverSent", "NodeLost",
+    "Planned", "Refused", "Service", "State", "Status", "Training", "Unavailable", "UnknownJob",
+    "Vision", "as_completed", "current", "extra",
 ]  # fmt: skip
 
 # Names load on first use, because every job imports this package as it starts.

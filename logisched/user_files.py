@@ -77,6 +77,8 @@ def _replace(path: Path, content: bytes) -> None:
             if path.is_file():
                 shutil.copymode(path, draft)
             file.write(content)
+            file.flush()
+            os.fsync(file.fileno())  # or a crash may leave it empty, and NFS may hide a full disk
         draft.replace(path)
     finally:
         draft.unlink(missing_ok=True)

@@ -4,6 +4,7 @@ import atexit
 import os
 from collections.abc import Callable, Iterable, Iterator
 from datetime import timedelta
+from functools import cache, lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ParamSpec, Self, TypeVar, overload
 
@@ -17,10 +18,10 @@ from logisched.client.watcher import Watcher
 from logisched.client.work import Command, as_work
 from logisched.config import find_config, load_site
 from logisched.model.classes import JobClass
-from logisched.model.errors import InputError
+from logisched.model.errors import InputError, UnknownJob
 from logisched.model.request import Request
 from logisched.model.site import Site
-from logisched.model.units import seconds
+from logisched.model.units import Timeout, seconds
 
 if TYPE_CHECKING:
     from logisched.serving import Service
@@ -70,7 +71,9 @@ class Client:
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, *_: object) -> None:
+    def __exit__(self, _: object, error: BaseException | None, __: object) -> None:
+        if error and not isinstance(error, Exception | SystemExit):  # Ctrl-C, under asyncio too
+            self._watcher.announce(error)
         self.close()
 
     def close(self) -> None:
@@ -121,7 +124,7 @@ class Client:
         /,
         *,
         pack: int | None = None,
-        timeout: float | None = None,
+        timeout: Timeout = None,
     ) -> Iterator[R]: ...
     @overload
     def map(
@@ -133,7 +136,7 @@ class Client:
         /,
         *more: Iterable[Any],
         pack: int | None = None,
-        timeout: float | None = None,
+        timeout: Timeout = None,
     ) -> Iterator[R]: ...
     def map(
         self,
@@ -142,7 +145,7 @@ class Client:
         /,
         *iterables: Iterable[Any],
         pack: int | None = None,
-        timeout: float | None = None,
+        timeout: Timeout = None,
     ) -> Iterator[R]:
         """Submit every call now, and give the results in input order. See `MapError`."""
         left = mapping.countdown(timeout)
@@ -207,6 +210,11 @@ class Client:
                 f"Give an instance of a job class first, such as Dispatch(), not {job!r}"
             )
         spec, cluster = moves.at_first_place(self.site.resolve(job), self._clusters.home)
+        if (spec.segment == "adaptive" or spec.resegment) and not spec.min_segment:
+            raise InputError(
+                'segment="adaptive" and resegment=True need min_segment: the fewest nodes that '
+                "must share a rack, such as a tensor-parallel group. 1 lets the job be scattered."
+            )
         vars(spec)["components"] = [self.site.resolve(part) for part in spec.components]
         vars(spec)["workdir"] = cluster.workdir(spec.workdir)
         return spec, cluster
@@ -221,3 +229,20 @@ class Client:
             self._movable.append(submission)
             handle.add_done_callback(lambda _: None)  # only a watched job is moved
         return handle
+
+
+def reopen(job_id: str, requested: float | None, task: int | None, item: int | None) -> Job[Any]:
+    """Unpickle a handle. Inside a job, `Client()` has the submitter's cluster and folders."""
+    whole = _whole_job(job_id, requested)
+    return Job(whole._submission, whole._watcher, task, item)
+
+
+_default_client = cache(Client)
+
+
+@lru_cache(maxsize=1024)  # the items of a map share one
+def _whole_job(job_id: str, requested: float | None) -> Job[Any]:
+    job = _default_client().job(job_id)
+    if job.requested != requested:
+        raise UnknownJob(f"The handle of job {job_id} comes from another cluster or folder")
+    return job

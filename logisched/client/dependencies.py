@@ -2,6 +2,7 @@
 
 import time
 from collections import defaultdict
+from collections.abc import Iterable, Iterator
 
 from logisched.client import lookup
 from logisched.client.cluster import Cluster, Clusters
@@ -13,7 +14,7 @@ from logisched.model.errors import InputError, NeverSent
 from logisched.model.site import Site
 from logisched.model.states import State
 from logisched.runtime import layout
-from logisched.slurm.ids import with_task
+from logisched.slurm.ids import JobId, with_task
 
 CHILD_PATIENCE = 150  # seconds for which a child may still be on its way to Slurm
 _KINDS = {"after": "afterok", "after_failure": "afternotok", "after_any": "afterany"}
@@ -30,11 +31,11 @@ class Parents:
         self._unfinished: list[tuple[str, Submission, int | None]] = []
         self._successors: dict[Submission, str] = {}
         found = [
-            (kind, *lookup.by_id(clusters, job_id))
+            (kind, parent, task)
             for field, kind in _KINDS.items()
-            for job_id in dict.fromkeys(getattr(spec, field))
+            for parent, task in _look_up(clusters, getattr(spec, field), kind)
         ]
-        for cluster, group in by_cluster(parent for _, parent, _ in found).items():
+        for cluster, group in by_cluster({parent for _, parent, _ in found}).items():
             cluster.patiently(lambda: ask_slurm(cluster, group))  # noqa: B023 (called at once)
         for kind, parent, task in found:
             state = parent.status(task).state
@@ -72,6 +73,26 @@ class Parents:
             if successor and not parent.fate:
                 self._successors[parent] = successor
         return bool(self._unfinished)
+
+
+def _look_up(
+    clusters: Clusters, job_ids: Iterable[str], kind: str
+) -> Iterator[tuple[Submission, int | None]]:
+    """Each array is read once, and stands for its tasks if all of them are named."""
+    arrays = defaultdict(list)
+    for job_id in job_ids:
+        arrays[JobId.parse(job_id).plain].append(job_id)
+    for array, (first, *others) in arrays.items():
+        parent, task = lookup.by_id(clusters, first)
+        numbers = parent.record.task_numbers if parent.record else []
+        tasks = {with_task(array, number): number for number in numbers}
+        # For afternotok, Slurm takes one failed task for a failed array.
+        if tasks and kind != "afternotok" and tasks.keys() == {first, *others}:
+            yield parent, None
+            continue
+        yield parent, task
+        for job_id in others:
+            yield (parent, tasks[job_id]) if job_id in tasks else lookup.by_id(clusters, job_id)
 
 
 def children(parent: Submission) -> list[Submission]:

@@ -28,11 +28,13 @@ class JobFuture(Future[R]):
 
     def cancel(self) -> bool:
         """As the standard says, only work that has not started can be cancelled."""
-        if self.done() or self.job.status().state != State.PENDING:
-            return self.cancelled()
-        cancelled = super().cancel()
-        self.job.cancel()
-        return cancelled
+        if self.is_pending() and super().cancel():
+            self.job.cancel()
+        return self.cancelled()
+
+    def is_pending(self) -> bool:
+        """Whether its job has yet to start."""
+        return not self.done() and self.job.status().state == State.PENDING
 
     def _finish(self, job: Job[R]) -> None:
         if self.set_running_or_notify_cancel():
@@ -49,7 +51,7 @@ class JobExecutor(Executor):
         if job_class.key:
             raise InputError("A key names one job, so an executor's class cannot have one")
         self._client, self._class = client, job_class
-        self._unfinished: set[Future[Any]] = set()
+        self._unfinished: set[JobFuture[Any]] = set()
         self._shut = False
 
     def submit(self, fn: Callable[P, R], /, *args: P.args, **kwargs: P.kwargs) -> JobFuture[R]:
@@ -73,8 +75,9 @@ class JobExecutor(Executor):
 
     def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
         self._shut = True
-        for future in self._unfinished.copy() if cancel_futures else ():
-            future.cancel()
+        if cancel_futures:
+            pending = [future for future in self._unfinished.copy() if future.is_pending()]
+            self._client.cancel([future.job for future in pending if Future.cancel(future)])
         if wait:
             concurrent.futures.wait(self._unfinished.copy())
 
@@ -84,5 +87,5 @@ class JobExecutor(Executor):
 
     def _track(self, job: Job[R]) -> JobFuture[R]:
         self._unfinished.add(future := JobFuture(job))
-        future.add_done_callback(self._unfinished.discard)
+        future.add_done_callback(lambda _: self._unfinished.discard(future))
         return future

@@ -2,7 +2,6 @@
 
 import codecs
 import concurrent.futures
-import pickle
 import time
 from collections import defaultdict
 from collections.abc import Callable, Generator, Iterable, Iterator
@@ -11,7 +10,7 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Any, Generic, TypeVar, cast
 
-from logisched.client import dependencies, moves
+from logisched.client import dependencies, logs, moves, outcomes
 from logisched.client.polling import by_cluster
 from logisched.client.requests import describe
 from logisched.client.status import NEVER_SATISFIED, Status
@@ -19,20 +18,16 @@ from logisched.client.submission import Submission
 from logisched.client.watcher import Watcher
 from logisched.model.classes import JobClass
 from logisched.model.errors import (
-    JobFailed,
     LogischedError,
-    StorageError,
     Unavailable,
-    Unsupported,
 )
 from logisched.model.request import Request
 from logisched.model.states import State
+from logisched.model.units import Timeout, timeout_seconds
 from logisched.runtime import layout
 from logisched.slurm.ids import with_task
-from logisched.slurm.logs import log_path
 
 R = TypeVar("R", covariant=True)
-TAIL_LINES = 20
 
 
 class Job(Generic[R]):
@@ -52,6 +47,12 @@ class Job(Generic[R]):
 
     def __repr__(self) -> str:
         return f"<Job {self.id}>"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """So that a job can be given its parents, and read their results."""
+        from logisched.client.client import reopen
+
+        return reopen, (self._submission.id, self.requested, self._task, self._item)
 
     @property
     def id(self) -> str:
@@ -98,36 +99,26 @@ class Job(Generic[R]):
             return self._seen().state.final or self.status().state.final
         return False
 
-    def wait(self, timeout: float | None = None) -> Status:
+    def wait(self, timeout: Timeout = None) -> Status:
         """Wait for it to end, in any way. After a `TimeoutError` the job goes on."""
+        limit = timeout_seconds(timeout)
         try:
-            return self._explained(self._ending().result(timeout))
+            return self._explained(self._ending().result(limit))
         except TimeoutError:
-            raise TimeoutError(f"Job {self.id} has not ended after {timeout:g} s") from None
+            raise TimeoutError(f"Job {self.id} has not ended after {limit:g} s") from None
         except KeyboardInterrupt as interrupt:
-            interrupt.add_note(f"Job {self.id} goes on; `logisched cancel {self.id}` ends it.")
+            self._watcher.announce(interrupt)
             raise
 
-    def result(self, timeout: float | None = None) -> R:
+    def result(self, timeout: Timeout = None) -> R:
         """The function's value; None for a command. Raises its exception, or a `JobError`."""
         if error := self.exception(timeout):
             raise error
-        record = self._submission.record
-        if record is None or record.kind != "function":
-            return cast(R, None)
-        values = [pickle.loads(self._read(layout.RESULT, item)) for item in self._items()]
-        return cast(R, values if record.items and self._item is None else values[0])
+        return cast(R, outcomes.result(self._submission, self._task, self._item))
 
-    def exception(self, timeout: float | None = None) -> BaseException | None:
+    def exception(self, timeout: Timeout = None) -> BaseException | None:
         """What `result` would raise."""
-        status = self.wait(timeout)
-        if status.state == State.COMPLETED:
-            return None
-        if status.state == State.FAILED:
-            for item in self._items():
-                if f"{layout.ERROR}.{item}" in self._submission.listing:
-                    return self._remote_exception(item)
-        return status.error(self._tail())
+        return outcomes.error(self._submission, self._task, self._item, self.wait(timeout))
 
     def add_done_callback(self, callback: Callable[["Job[R]"], object]) -> None:
         """Call this when the job has ended, on the watcher's thread. It must not wait for jobs."""
@@ -179,11 +170,16 @@ class Job(Generic[R]):
     def stream_logs(self, *, follow: bool = True) -> Iterator[str]:
         """Its output in pieces, and with `follow`, until it has ended."""
         decode = codecs.getincrementaldecoder("utf-8")(errors="replace").decode
-        for task in self._logged_tasks():
+        if self._task is None and logs.is_split_by_task(self._submission):
+            self.done()  # which brings its tasks up to date
+            tasks = logs.tasks(self._submission)
+        else:
+            tasks = [self._task]
+        for task in tasks:
             offset = 0
             while True:
                 last = not follow or self._ending().done()
-                while data := self._submission.cluster.files.read_log(self._log(task), offset):
+                while data := logs.read(self._submission, task, offset):
                     offset += len(data)
                     yield decode(data)
                 if last:
@@ -216,57 +212,17 @@ class Job(Generic[R]):
                     return replace(status, reason=NEVER_SATISFIED)
         return status
 
-    def _items(self) -> Iterable[int]:
-        record = self._submission.record
-        if self._item is not None or record is None:
-            return [self._item or 0]
-        return record.items_of(self._task) or [0]
 
-    def _read(self, name: str, item: int) -> bytes:
-        cluster, path = self._submission.cluster, f"{self._submission.folder}/{name}.{item}"
-        if (data := cluster.files.read(path)) is None:
-            raise StorageError(f"The outcome of job {self.id} has been removed: {path}")
-        return data
-
-    def _remote_exception(self, item: int) -> BaseException:
-        traceback, pickled = pickle.loads(self._read(layout.ERROR, item))
-        lines = traceback.rstrip().split("\n")
-        headline = f"Job {self.id} failed: {lines[-1]}"
-        failure = JobFailed("\n".join([headline, *lines]) if lines[1:] else headline, self.id)
-        with suppress(Exception):  # its class may not exist here, or may not survive pickling
-            error: BaseException = pickle.loads(pickled)
-            error.__cause__ = failure
-            return error
-        return failure
-
-    def _logged_tasks(self) -> list[int | None]:
-        if self._task is not None or "%a" not in self._log_pattern():
-            return [self._task]
-        self.done()
-        names = (name.partition(".") for name in self._submission.listing)
-        logged = {int(task) for stem, _, task in names if stem == layout.LOG and task.isdecimal()}
-        return [*sorted(logged | {task for task in self._submission.rows if task is not None})]
-
-    def _log_pattern(self) -> str:
-        record = self._submission.record
-        if record is None or record.log is None or not self._submission.cluster.access.shares_files:
-            raise Unsupported(f"The log of job {self.id} is not in a place that this client knows")
-        return record.log
-
-    def _log(self, task: int | None) -> str:
-        return log_path(self._log_pattern(), self._submission.slurm_id, task, self._seen().name)
-
-    def _tail(self) -> str:
-        with suppress(LogischedError):
-            end = self._submission.cluster.files.read_log(self._log(self._task), -4000)
-            return "\n".join(end.decode(errors="replace").splitlines()[-TAIL_LINES:])
-        return ""
-
-
-def as_completed(jobs: Iterable[Job[R]], timeout: float | None = None) -> Iterator[Job[R]]:
+def as_completed(jobs: Iterable[Job[R]], timeout: Timeout = None) -> Iterator[Job[R]]:
     """Each job as it ends, in any way."""
     futures = {job._ending(): job for job in jobs}
-    return (futures[future] for future in concurrent.futures.as_completed(futures, timeout))
+    try:
+        for future in concurrent.futures.as_completed(futures, timeout_seconds(timeout)):
+            yield futures[future]
+    except KeyboardInterrupt as interrupt:
+        for watcher in {job._watcher for job in futures.values()}:
+            watcher.announce(interrupt)
+        raise
 
 
 def cancel(jobs: Iterable[Job[Any]]) -> None:
@@ -291,6 +247,7 @@ def cancel(jobs: Iterable[Job[Any]]) -> None:
             cluster.patiently(lambda: cluster.backend.cancel(ids))  # noqa: B023
     for submission, (job, *_) in targets.items():
         submission.polled = 0
+        submission.cancelled |= job._task is None
         job._watcher.hurry()
 
 

@@ -14,7 +14,7 @@ from logisched.client.submitter import submit
 from logisched.client.work import Call, Calls
 from logisched.model.classes import JobClass
 from logisched.model.errors import InputError, LogischedError, MapError, QueueFull
-from logisched.model.units import seconds
+from logisched.model.units import Timeout, seconds, timeout_seconds
 
 R = TypeVar("R")
 FEWEST_TASKS = 16
@@ -93,10 +93,10 @@ def in_order(jobs: Sequence[Job[R]], left: Callable[[], float | None]) -> Iterat
         raise MapError(message, jobs, errors) from errors[first]
 
 
-def countdown(timeout: float | None) -> Callable[[], float | None]:
+def countdown(timeout: Timeout) -> Callable[[], float | None]:
     """A function that says how much of a timeout is left."""
-    start = time.monotonic()
-    return lambda: None if timeout is None else max(0, start + timeout - time.monotonic())
+    start, limit = time.monotonic(), timeout_seconds(timeout)
+    return lambda: None if limit is None else max(0, start + limit - time.monotonic())
 
 
 def _fit(cluster: Cluster, spec: JobClass, pack: int) -> tuple[int, int]:

@@ -136,7 +136,7 @@ def resegment(submission: Submission) -> bool:
     )
     nodes = candidates(request, cluster.nodes(max_age=1))
     room = free_and_working(cluster.topology(), nodes, count_planned=not others_wait)
-    choice = smaller_segment(request.nodes, record.segment, *room, record.spec.min_segment)
+    choice = smaller_segment(request.nodes, record.segment, *room, record.spec.min_segment or 1)
     if choice is None:
         return False
     log.info("Job %s: %s", submission.id, choice.reason)

@@ -1,5 +1,6 @@
 """From a job class and a cluster's facts to a Request."""
 
+import math
 import re
 from collections.abc import Sequence
 from dataclasses import replace
@@ -66,15 +67,16 @@ def plan(spec: JobClass, cluster: ClusterView | None, requested: float) -> Reque
 
 
 def limits(request: Request, facts: ClusterFacts) -> Limits:
-    """The tightest limits of a request's partitions and QoS."""
-    found = [facts.partitions.get(name) for name in (request.partition or "").split(",")]
-    found.append(facts.qos.get((request.qos or "").lower()))
-    return Limits(
-        minutes=min((each.minutes for each in found if each and each.minutes), default=None),
-        queued_jobs=min(
-            (each.queued_jobs for each in found if each and each.queued_jobs), default=None
-        ),
-    )
+    """What a request's QoS and the most generous of its partitions both allow."""
+    partitions = [facts.partitions.get(name) for name in (request.partition or "").split(",")]
+    longest = max((each and each.minutes) or math.inf for each in partitions)
+    qos = _qos_limits(request, facts)
+    most = min(longest, qos.minutes or math.inf)
+    return replace(qos, minutes=None if most == math.inf else int(most))
+
+
+def _qos_limits(request: Request, facts: ClusterFacts) -> Limits:
+    return facts.qos.get((request.qos or "").lower(), Limits())
 
 
 def candidates(request: Request, nodes: Sequence[Node]) -> list[Node]:
@@ -111,6 +113,9 @@ def _within_limits(request: Request, spec: JobClass, cluster: ClusterView) -> Re
     if not most or (request.minutes or 0) <= most:
         return request
     if "time" in spec.model_fields_set and (request.min_minutes or most + 1) > most:
+        # A QoS may lift its partition's limit, by a flag that the controller does not show.
+        if (request.minutes or 0) <= (_qos_limits(request, cluster.facts()).minutes or 0):
+            return request
         raise InputError(f"time is {request.minutes} minutes; its partition or QoS allows {most}")
     return replace(request, minutes=most, min_minutes=min(request.min_minutes or 0, most) or None)
 
@@ -166,7 +171,7 @@ def _segmented(request: Request, spec: JobClass, cluster: ClusterView) -> Reques
         cluster.topology(),
         cluster.facts().release,
         lambda: candidates(request, cluster.nodes(max_age=1)),
-        spec.min_segment,
+        spec.min_segment or 1,
     )
     return replace(request, segment=choice.size, notes=(choice.reason,))
 

@@ -86,8 +86,10 @@ class Record:
         """The tasks of its array, if it is one."""
         return JobId.parse(f"0_[{self.array}]").task_numbers if self.array else []
 
-    def items_of(self, task: int | None) -> range:
-        """The items of one task of a map, or of all."""
+    def items_of(self, task: int | None, item: int | None = None) -> range:
+        """The items of a function's whole map, one task or one item. A lone call is item 0."""
+        if item is not None or not self.items:
+            return range(item or 0, (item or 0) + 1)
         every = range(self.items)
         return every if task is None else every[task * self.pack : (task + 1) * self.pack]
 

@@ -1,5 +1,6 @@
 """How a job stands, and the error that explains how it ended."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from logisched.model import errors
@@ -17,6 +18,7 @@ _ENDINGS: dict[State, tuple[type[errors.JobError], str]] = {
     State.LOST: (errors.JobLost, "it left no outcome, and Slurm has none for it"),
 }
 NEVER_SATISFIED = "DependencyNeverSatisfied"
+_MOST_NAMED = 50
 
 
 @dataclass(frozen=True, slots=True)
@@ -57,3 +59,10 @@ class Status:
         if self.reason == NEVER_SATISFIED:
             kind = errors.DependencyFailed
         return kind(f"Job {self.id} ({self.name}): {self.explanation}", self.id, log_tail)
+
+
+def going_on(ids: Sequence[str]) -> str:
+    """What to tell someone who has stopped waiting for these jobs."""
+    if len(ids) > _MOST_NAMED:
+        return f"The work goes on in {len(ids):,} jobs; `logisched list` shows them."
+    return f"The work goes on; `logisched cancel {' '.join(ids)}` ends it."

@@ -1,30 +1,27 @@
-"""One submission as last seen, from its folder and from Slurm, and what follows from that."""
+"""One submission as last seen, in its folder and by Slurm."""
 
 import math
 import time
 from collections import defaultdict
 from collections.abc import Iterable
 
+from logisched.client import verdict
 from logisched.client.cluster import Cluster
 from logisched.client.record import Record
-from logisched.client.status import NEVER_SATISFIED, Status
+from logisched.client.status import Status
 from logisched.model.errors import StorageError
 from logisched.model.records import JobRecord
-from logisched.model.states import State
+from logisched.model.states import FINAL_STATES, State
 from logisched.model.tag import Tag
 from logisched.runtime import layout
 from logisched.slurm.files import Listing
-from logisched.slurm.ids import JobId, with_task
+from logisched.slurm.ids import JobId
 from logisched.slurm.watching import CANCELLED_BY_ROOT
 
-CLOCK_SKEW = 300  # between this machine and the controller
-FILE_LAG = 90  # NFS clients cache a folder for up to 60 s, and accounting lags too
-REQUEUE_LAG = 15  # a requeue may show as PREEMPTED or NODE_FAIL first
 ACCOUNTING_LAG = 10
 MAX_RELAUNCHES = 3
 REVIVABLE_FOR = 86400
 MOVED = "moved:"  # in job.G, before the cluster and the token under which it goes on there
-_MAY_REQUEUE = (State.PREEMPTED, State.NODE_FAIL, State.BOOT_FAIL)
 
 
 class Submission:
@@ -43,7 +40,8 @@ class Submission:
         self._resend_from = math.inf
         self.changed = False  # since the watcher last judged it
         self.has_hint = False  # its folder suggests that Slurm has news
-        self._rows_since = self._hinted = 0.0
+        self.rows_since = self.hinted = 0.0  # when Slurm's word changed, and the hint came
+        self.cancelled = False  # by this process, whatever Slurm has said since
 
     @property
     def folder(self) -> str | None:
@@ -58,20 +56,20 @@ class Submission:
     @property
     def since(self) -> float:
         """No Slurm job that is older can be this one."""
-        return self.record.requested - CLOCK_SKEW if self.record else 0
+        return self.record.requested - verdict.CLOCK_SKEW if self.record else 0
 
     @property
     def over(self) -> bool:
         """Whether Slurm has nothing more to tell."""
-        rows = [row for rows in self.rows.values() for row in rows]
-        return bool(rows) and all(row.state.final and row.state not in _MAY_REQUEUE for row in rows)
+        states = set(_states(self.rows))
+        return bool(states) and states <= FINAL_STATES - verdict.MAY_REQUEUE
 
     @property
     def reports_itself(self) -> bool:
         """Whether its folder is likely to show its end, so that Slurm need not be asked soon."""
         if not (self.record and self.cluster.access.shares_files) or self.has_hint:
             return False
-        return bool(self.polled) or time.time() - self.record.requested < FILE_LAG
+        return bool(self.polled) or time.time() - self.record.requested < verdict.FILE_LAG
 
     @property
     def revivable(self) -> bool:
@@ -136,7 +134,7 @@ class Submission:
         news = listing.keys() - self.listing.keys()
         self.listing, self.listed = listing, time.monotonic()
         if any(map(self._needs_slurms_word, news)):
-            self.has_hint, self._hinted = True, time.time()
+            self.has_hint, self.hinted = True, time.time()
         self.changed |= bool(news)
 
     def _needs_slurms_word(self, name: str) -> bool:
@@ -185,106 +183,18 @@ class Submission:
         if live:
             self.last_alive, self.missing_since = time.time(), None
         # An ended task stays ended when the controller forgets it before its siblings.
-        merged = {task: rows for task, rows in self.rows.items() if _worst(rows).state.final}
+        merged = {
+            task: rows for task, rows in self.rows.items() if all(row.state.final for row in rows)
+        }
         merged |= latest
         if _states(merged) != _states(self.rows):
-            self._rows_since = time.time()
+            self.rows_since = time.time()
         self.rows, self.changed = merged, True
 
     def status(self, task: int | None = None, item: int | None = None) -> Status:
         """How the whole, one array task or one item of a map stands."""
-        record = self.record
-        tasks = (record.task_numbers if record else list(self.rows)) if task is None else []
-        row = _worst([row for each in tasks or [task] for row in self._rows_of(each)])
-        state, code = self._verdict(row, task, item)
-        tag = Tag.parse(row.comment)
-        return Status(
-            id=with_task(self.id, task),
-            state=state,
-            job_class=record.spec.label if record else tag and tag.job_class,
-            name=record.name if record else row.name,
-            slurm_id=with_task(self.slurm_id, task),
-            exit_code=code,
-            reason=NEVER_SATISFIED if self.fate == layout.NEVER else row.reason,
-            attempt=row.restarts + 1,
-            partition=row.partition,
-            nodes=row.node_list,
-            submitted=record.requested if record else row.submit,
-            started=row.start,
-            ended=row.end,
-        )
-
-    def _rows_of(self, task: int | None) -> list[JobRecord]:
-        """Slurm's word on a task or, where it has forgotten the task, the folder's."""
-        rows = self.rows.get(task) or self.rows.get(None) or []
-        forgotten = self.missing_since or (self.rows and not rows)
-        code = self.listing.get(f"{layout.EXIT}.{task or 0}")
-        overruled = rows and code == "0" and self._missed_its_end(_worst(rows).state)
-        if rows and not overruled and (not forgotten or _worst(rows).state.final):
-            return rows
-        if code and (forgotten or overruled):
-            state = State.FAILED if int(code) else State.COMPLETED
-            return [JobRecord(self.slurm_id, state, exit_code=int(code))]
-        if self.revivable:
-            return [JobRecord(self.slurm_id, State.PENDING, reason="LostByController")]
-        since = self.last_alive if self.missing_since else self._rows_since
-        if forgotten and not rows and self.accounted and time.time() - since > FILE_LAG:
-            return [JobRecord(self.slurm_id, State.LOST)]
-        return rows or [JobRecord(self.slurm_id, State.RUNNING if self.fate else State.PENDING)]
-
-    def _missed_its_end(self, state: State) -> bool:
-        """A controller that crashed may take a finished job for running, until it times out."""
-        if state in (State.PENDING, State.RUNNING):
-            return time.time() - self._hinted > REQUEUE_LAG
-        return state in (State.TIMEOUT, State.NODE_FAIL)
-
-    def _verdict(
-        self, row: JobRecord, task: int | None, item: int | None
-    ) -> tuple[State, int | None]:
-        record = self.record
-        exit_claim = self.listing.get(f"{layout.EXIT}.{task or 0}")
-        awaits_results = False
-        if self.fate in (layout.NEVER, layout.CANCELLED):
-            return State.CANCELLED, None
-        if record and record.kind == "function":
-            items = [item] if item is not None else record.items_of(task) or [0]
-            awaits_results = not all(f"{layout.RESULT}.{each}" in self.listing for each in items)
-            if item is not None and f"{layout.ERROR}.{item}" in self.listing:
-                return State.FAILED, 1
-            if not awaits_results and (record.ranks == 1 or exit_claim == "0"):
-                return State.COMPLETED, 0
-
-        waited = time.time() - (self._rows_since or self.missing_since or 0)
-        if row.state in _MAY_REQUEUE and record and record.spec.requeue:
-            lately = waited < REQUEUE_LAG and time.time() - (row.end or time.time()) < CLOCK_SKEW
-            return (State.REQUEUED, None) if lately else (row.state, row.exit_code)
-        raised = awaits_results and row.state == State.FAILED and row.exit_code == 1
-        if raised and not exit_claim and not self._has_errors() and waited < FILE_LAG:
-            return State.COMPLETING, None  # its exception has yet to show in the folder
-        if row.state != State.COMPLETED:
-            return row.state, row.exit_code
-        if awaits_results:
-            return State.COMPLETING if waited < FILE_LAG else State.LOST, None
-        if row.step_exit_code and not row.restarts:  # a step died, and a later line hid that
-            return State.FAILED, row.step_exit_code
-        return State.COMPLETED, 0
-
-    def _has_errors(self) -> bool:
-        return any(name.startswith(layout.ERROR) for name in self.listing)
+        return verdict.judge(self, task, item)
 
 
 def _states(rows: dict[int | None, list[JobRecord]]) -> list[State]:
     return [row.state for each in rows.values() for row in each]
-
-
-def _worst(rows: list[JobRecord]) -> JobRecord:
-    """The row that speaks for several: running, then waiting, then failed, then completed."""
-    return min(
-        rows,
-        key=lambda row: (
-            row.state.final,
-            row.state == State.PENDING,
-            row.state == State.COMPLETED,
-            row.state == State.CANCELLED,  # often only the consequence of a sibling's failure
-        ),
-    )

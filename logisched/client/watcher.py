@@ -12,7 +12,7 @@ from weakref import WeakSet
 from logisched.client import moves
 from logisched.client.cluster import Cluster
 from logisched.client.polling import ask_slurm, by_cluster, list_folders
-from logisched.client.status import Status
+from logisched.client.status import Status, going_on
 from logisched.client.submission import Submission
 from logisched.model.errors import LogischedError
 
@@ -81,6 +81,15 @@ class Watcher:
                     break
                 self._ask(submission.cluster, [submission])
                 max_age = max(max_age, FRESH)
+
+    def announce(self, interrupt: BaseException) -> None:
+        """Say on an interrupt which jobs it leaves behind, so far as is known without asking."""
+        with self._lock:
+            known = [each for each in self._known if not each.cancelled]
+        ids = sorted({each.id for each in known if not each.status().state.final})
+        note = going_on(ids)
+        if ids and note not in getattr(interrupt, "__notes__", ()):
+            interrupt.add_note(note)
 
     def hurry(self) -> None:
         """Slurm is about to have news."""

@@ -120,12 +120,12 @@ def interpreter(spec: JobClass, cluster: Cluster) -> tuple[list[str], str]:
 
 
 def _call_file(work: Calls, snapshot: str, resumable: bool) -> bytes:
-    import cloudpickle
+    from logisched.client.pickling import dumps  # commands need no cloudpickle
 
     pack = work.pack or 1
     packs = (work.calls[start : start + pack] for start in range(0, len(work.calls), pack))
     try:
-        pickles = [cloudpickle.dumps(each) for each in (work.function, *packs)]
+        pickles = [dumps(each) for each in (work.function, *packs)]
     except Exception as error:
         raise InputError(f"The function or its arguments cannot be pickled: {error}") from error
     header = {

@@ -1,7 +1,7 @@
 """Job classes: what kind of work this is, and what it needs."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from datetime import datetime, timedelta
 from typing import Annotated, Any, Literal, Protocol, Self
 
@@ -14,8 +14,8 @@ from pydantic import (
     model_validator,
 )
 
-from logisched.model.base import Settings
-from logisched.model.units import Size, Span, parse_duration, seconds
+from logisched.model.base import Arguments
+from logisched.model.units import Size, Span, exact_text, parse_duration, seconds
 
 RESOLVED = "resolved"
 
@@ -30,17 +30,23 @@ class HasId(Protocol):
 def _job_ids(jobs: Any) -> tuple[str, ...]:
     if isinstance(jobs, str | int) or hasattr(jobs, "id"):
         jobs = [jobs]
-    return tuple(str(getattr(job, "id", job)) for job in jobs)
+    if not isinstance(jobs, Iterable):
+        raise ValueError("give jobs or their ids")
+    return tuple(dict.fromkeys(str(getattr(job, "id", job)) for job in jobs))
 
 
 def _moment(value: object) -> datetime | timedelta:
     if isinstance(value, str) and re.match(r"\d{4}-\d\d-\d\d", value):
         value = datetime.fromisoformat(value)
-    return value.astimezone() if isinstance(value, datetime) else parse_duration(value)
+    if not isinstance(value, datetime):
+        return parse_duration(value)
+    if not 1970 < value.year < 2200:
+        raise ValueError(f"the year {value.year} is out of range")
+    return value.astimezone()
 
 
 def _moment_text(moment: datetime | timedelta) -> str:
-    return moment.isoformat() if isinstance(moment, datetime) else f"{seconds(moment):.3f}s"
+    return moment.isoformat() if isinstance(moment, datetime) else exact_text(moment)
 
 
 def _text(value: str) -> str:
@@ -60,7 +66,7 @@ Variable = Annotated[str, Field(pattern=r"^[A-Za-z_][A-Za-z0-9_]*$")]
 Word = Annotated[str, Field(pattern=r"^[\w.-]+$")]
 
 
-class Container(Settings):
+class Container(Arguments):
     """An image to run the work in. It must hold the interpreter, for a function."""
 
     image: Text
@@ -68,7 +74,7 @@ class Container(Settings):
     mounts: Sequence[Text] = ()  # "source:target"; the job folder and workdir are always mounted
 
 
-class Planned(Settings):
+class Planned(Arguments):
     """Hands a job to `logisched control`, which picks its start and, within limits, its size."""
 
     priority: Annotated[float, Field(gt=0, allow_inf_nan=False)] = 1
@@ -76,7 +82,7 @@ class Planned(Settings):
     max_wait: Span = "12h"  # it starts by then, even with no controller
 
 
-class JobClass(Settings):
+class JobClass(Arguments):
     """All that Slurm needs to know of a job. Subclass it, or a built-in class, for your own.
 
     A value passed here beats `[classes.NAME]` in logisched.toml, which beats the class's default.
@@ -114,7 +120,7 @@ class JobClass(Settings):
 
     # How it lies on the racks
     segment: Count | Literal["fixed", "adaptive"] | None = None
-    min_segment: Count = 1
+    min_segment: Count | None = None  # the fewest nodes that must share a rack
     placement: Literal["spread", "consolidated", "exclusive"] | None = None
     resegment: bool = False  # a stuck job may be replaced by one with a smaller segment
 
@@ -149,6 +155,8 @@ class JobClass(Settings):
             raise ValueError("give memory or memory_per_gpu, not both")
         if self.nodes and "gpus" in given and 0 < self.gpus < self.nodes:
             raise ValueError(f"{self.gpus} GPUs cannot be spread over {self.nodes} nodes")
+        if self.planned and self.begin is not None:
+            raise ValueError("give begin or planned, not both")
         if self.planned and (self.planned.min_gpus or 1) > self.gpus:
             raise ValueError("a planned job needs gpus, and no fewer than its min_gpus")
         if self.time and self.save_time and seconds(self.save_time) >= seconds(self.time):

@@ -147,6 +147,5 @@ def extra(name: str) -> Iterator[None]:
         raise
     except ImportError as error:
         raise MissingExtra(
-            f"This needs logisched's {name!r} extra ({error}). "
-            f"From the source folder: pip install '.[{name}]'"
+            f"This needs logisched's {name!r} extra ({error}): pip install 'logisched[{name}]'"
         ) from error

@@ -69,7 +69,10 @@ class Site(Settings):
         for name, table in amendments.items():
             classes[name.lower()] = classes.get(name.lower(), {}) | table
         given = {name: getattr(self, name) for name in self.model_fields_set}
-        return Site.model_validate(given | {"classes": classes})
+        try:
+            return Site.model_validate(given | {"classes": classes})
+        except ValidationError as error:
+            raise ConfigError(f"Cluster {self.cluster_name(cluster)}: {explain(error)}") from None
 
     def job_class(self, class_name: str, /, **fields: Any) -> JobClass:
         """A built-in or configured class by name, with the config's settings filled in."""
@@ -77,10 +80,7 @@ class Site(Settings):
             raise InputError("class_name is the name that the class is asked for by")
         name = class_name.lower()
         base = BUILT_IN.get(self._lineage(name)[0], JobClass)
-        try:
-            return self.resolve(base(class_name=name, **fields))
-        except ValidationError as error:
-            raise InputError(explain(error)) from None
+        return self.resolve(base(class_name=name, **fields))
 
     def job_classes(self) -> dict[str, JobClass]:
         """Every class that this site knows, by name."""
@@ -118,13 +118,13 @@ class Site(Settings):
             for name in self._lineage(label):
                 if name not in inherited:
                     values = _overlay(values, self._table(name))
+        known = JobClass.model_fields.keys()
         try:
-            known = JobClass.model_fields.keys()
             own_fields = cls.model_fields.keys() - known
             ours = {name: value for name, value in values.items() if name not in own_fields}
             checked = JobClass.model_validate(ours, context=RESOLVED)
         except ValidationError as error:
-            raise ConfigError(f"[classes.{label}] {explain(error)}") from None
+            raise ConfigError(f"[classes.{label}] {explain(error, known)}") from None
         return {name: getattr(checked, name) for name in known}
 
     def _table(self, name: str) -> dict[str, Any]:

@@ -22,17 +22,19 @@ _SECONDS = {
     ]
     for spelling in spellings.split()
 }
-_NUMBER = r"\d{1,9}(?:\.\d{1,9})?"
+_NUMBER = r"\d{1,12}(?:\.\d{1,9})?"
 _TERM = rf"({_NUMBER})\s*([a-z]+)\s*"
 _CLOCK = r"(?:(\d{1,5})-)?(\d{1,6})(?::([0-5]?\d))?(?::([0-5]?\d))?"
 _LONGEST = timedelta(days=36500)
+
+Timeout = float | timedelta | str | None
 
 
 def parse_duration(value: object) -> timedelta:
     """Read `90s`, `1.5h`, `1h 30m`, `01:30:00` or `2-12`. A bare `5` or `01:30` is ambiguous."""
     if isinstance(value, timedelta):
-        if value < timedelta(0):
-            raise InputError("a duration cannot be negative")
+        if not timedelta(0) <= value <= _LONGEST:
+            raise InputError("a duration cannot be negative, or longer than a hundred years")
         return value
     text = str(value).strip().lower()
     clock = re.fullmatch(_CLOCK, text)
@@ -55,6 +57,16 @@ def parse_duration(value: object) -> timedelta:
 def seconds(duration: timedelta | str) -> float:
     """A duration in seconds."""
     return parse_duration(duration).total_seconds()
+
+
+def timeout_seconds(timeout: Timeout) -> float | None:
+    """A timeout, which unlike other durations may be a bare number of seconds."""
+    return seconds(timeout) if isinstance(timeout, timedelta | str) else timeout
+
+
+def exact_text(duration: timedelta | str) -> str:
+    """A duration as text that reads back the same."""
+    return f"{seconds(duration):.6f}s"
 
 
 def minutes(duration: timedelta | str) -> int:
@@ -95,13 +107,15 @@ def _positive_size(value: object) -> str:
     return str(value)
 
 
-Duration = Annotated[timedelta, PlainValidator(parse_duration)]
+Duration = Annotated[
+    timedelta, PlainValidator(parse_duration), PlainSerializer(exact_text, when_used="json")
+]
 """A length of time in a config file. It may be zero."""
 
 Span = Annotated[
     timedelta | str,
     PlainValidator(_positive_duration),
-    PlainSerializer(lambda span: f"{seconds(span):.3f}s", when_used="json"),
+    PlainSerializer(exact_text, when_used="json"),
 ]
 """A length of time above zero. It admits text, so that `time="8h"` type-checks."""
 

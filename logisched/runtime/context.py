@@ -26,7 +26,9 @@ class RunningJob:
         self.local_rank = int(env.get("LOCAL_RANK", 0))
         self.world_size = int(env.get("WORLD_SIZE", 1))
         self.cpus = int(env.get("SLURM_CPUS_PER_TASK", 1) if self.job_id else os.cpu_count() or 1)
-        self.gpus = len([gpu for gpu in env.get("CUDA_VISIBLE_DEVICES", "").split(",") if gpu])
+        visible = [gpu for gpu in env.get("CUDA_VISIBLE_DEVICES", "").split(",") if gpu]
+        self.gpus = int(env.get("SLURM_GPUS_ON_NODE", 0)) if self.job_id else len(visible)
+        """How many GPUs the job has on this node."""
         self.deadline = _number("LOGISCHED_JOB_DEADLINE")
         """When the class's service level promises a result, in epoch seconds."""
         self.ends_at = _number("SLURM_JOB_END_TIME")

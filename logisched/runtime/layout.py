@@ -39,6 +39,8 @@ REPLACED = "replaced"  # in fate.G
 CANCELLED = "cancelled"  # in fate.G: its owner cancelled it before it ran
 NEVER = "never"  # in fate.G: a dependency had failed before it was submitted
 
+FOLDER_UNSEEN = 72  # the exit code of a job whose node does not have its folder
 NOT_THE_ONE = 73  # the exit code of a duplicate or a replaced job, which has done nothing
+NO_ROOM = 74  # the exit code of a function whose outcome could not be written
 RESUME_LATER = 75  # the exit code with which work asks to be requeued (EX_TEMPFAIL)
 MAX_RESUMES = 1000

@@ -1,5 +1,6 @@
 """Runs a submitted function, and leaves its outcome in the job's folder."""
 
+import errno
 import json
 import marshal
 import os
@@ -46,10 +47,10 @@ def _outlive_crashes(folder: Path, items: range) -> None:
             time.sleep(2)  # if this is a preemption, we are next, and no item is to blame
         names = {path.name for path in folder.iterdir()}
         left = (i for i in items if not names & {f"{layout.RESULT}.{i}", f"{layout.ERROR}.{i}"})
-        if code in (0, -signal.SIGTERM) or (item := next(left, None)) is None:
+        if code in (0, -signal.SIGTERM, layout.NO_ROOM) or (item := next(left, None)) is None:
             sys.exit(128 - code if code < 0 else code)
         cause = signal.strsignal(-code) if code < 0 else f"exit code {code}"
-        _write(folder / f"{layout.ERROR}.{item}", pickle.dumps((f"its process died: {cause}", b"")))
+        _write_error(folder / f"{layout.ERROR}.{item}", f"its process died: {cause}")
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
 
 
@@ -72,20 +73,21 @@ def _work(folder: Path, task: int, header: dict[str, Any]) -> None:
             continue
         if worked and header["resumable"] and job.world_size == 1 and job.short_of_time():
             sys.exit(_ask_to_resume(folder, task, resumable=True))
-        worked = True
+        worked, started = True, time.monotonic()
         try:
             value = _call(function, args, kwargs)
             if job.rank == 0:
-                _write(result, cloudpickle.dumps(value))
+                _write(result, _pickled_result(value), patience=time.monotonic() - started)
         except BaseException as exception:
             if not isinstance(exception, ResumeLater):
-                traceback.print_exc()
+                with suppress(OSError):  # the log's disk may be full
+                    traceback.print_exc()
             # An error after a notice is most likely the notice's doing, such as a killed worker.
             if isinstance(exception, ResumeLater) or job.told_to_stop:
                 sys.exit(_ask_to_resume(folder, task, header["resumable"]))
             failed = True
             if not error.exists():  # the first rank to fail knows the cause
-                _write(error, pickle.dumps((traceback.format_exc(), _pickled(exception))))
+                _write_error(error, traceback.format_exc(), _pickled(exception))
     sys.exit(int(failed))
 
 
@@ -108,6 +110,13 @@ def _call(function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
 
         return asyncio.run(value)
     return value
+
+
+def _pickled_result(value: object) -> bytes:
+    try:
+        return bytes(cloudpickle.dumps(value))
+    except (TypeError, pickle.PicklingError) as error:
+        raise TypeError(f"The function's result cannot be pickled: {error}") from None
 
 
 def _pickled(exception: BaseException) -> bytes:
@@ -133,8 +142,25 @@ def _private(path: Path) -> Path:
     return path
 
 
-def _write(path: Path, data: bytes) -> None:
+def _write_error(path: Path, text: str, pickled: bytes = b"") -> None:
+    try:
+        _write(path, pickle.dumps((text, pickled)))
+    except OSError:
+        os._exit(layout.NO_ROOM)  # sys.exit gives 120 when it cannot flush the log
+
+
+def _write(path: Path, data: bytes, patience: float = 0) -> None:
+    """Waiting for room is worth as much time as the data took to make."""
+    give_up = time.monotonic() + patience
     draft = path.with_name(f"{path.name}.{os.urandom(4).hex()}.part")
-    draft.touch(0o600)
-    draft.write_bytes(data)
-    draft.replace(path)
+    while True:
+        try:
+            draft.touch(0o600)
+            draft.write_bytes(data)
+            draft.replace(path)
+            return
+        except OSError as error:
+            draft.unlink(missing_ok=True)
+            if error.errno not in (errno.ENOSPC, errno.EDQUOT) or time.monotonic() > give_up:
+                raise OSError(error.errno, error.strerror, str(path)) from None
+        time.sleep(min(patience / 10, 30))

@@ -1,13 +1,13 @@
 """Slurm's node list notation, such as `gpu[01-04,09],login1`."""
 
 import itertools
-import math
 import re
 from collections.abc import Iterable
 
 from logisched.model.errors import InputError
 
 MAX_NAMES = 1_000_000
+MAX_NAME_LENGTH = 255
 
 _ENTRY = re.compile(r"(?:[^\s,\[\]]|\[[^\[\]]*\])+")
 _BRACKETS = re.compile(r"\[(.*?)\]")
@@ -22,8 +22,12 @@ def expand(hostlist: str) -> list[str]:
     names: list[str] = []
     for entry in _ENTRY.findall(hostlist):
         parts = _BRACKETS.split(entry)  # literal text at even places, ranges at odd ones
-        choices = [_numbers(part) if place % 2 else [part] for place, part in enumerate(parts)]
-        _check_size(len(names) + math.prod(map(len, choices)))
+        choices, count = [], 1
+        for place, part in enumerate(parts):
+            choices.append(_numbers(part) if place % 2 else [part])
+            _check_size(len(names) + (count := count * len(choices[-1])))
+        if sum(len(options[-1]) for options in choices) > MAX_NAME_LENGTH:
+            raise InputError(f"a name in the node list {entry[:80]!r} is too long for a host")
         names.extend(map("".join, itertools.product(*choices)))
     return names
 

@@ -8,6 +8,8 @@ from typing import NamedTuple
 from logisched.model.errors import InputError
 
 _ID = re.compile(r"(\d+)(?:_(\d+)|_\[([\d,:-]+)(?:%\d+)?\]|\+\d+)?(?:@([\w.-]+))?", re.ASCII)
+_TASKS = re.compile(r"(\d{1,18})(?:-(\d{1,18})(?::(\d{1,18}))?)?")
+_MOST_TASKS = 4_000_001  # the highest MaxArraySize
 _IDS_PER_CALL = 5000  # keeps one argument under Linux's 128 KiB
 
 
@@ -23,12 +25,13 @@ class JobId(NamedTuple):
         """Read an id, with `@cluster` behind it if it is on another cluster."""
         if not (match := _ID.fullmatch(text.strip())):
             raise InputError(f"{text!r} is not a job id, such as 12, 12_3 or 12@cloud")
-        tasks = []
-        for first, last, step in re.findall(
-            r"(\d+)(?:-(\d+)(?::(\d+))?)?", match[2] or match[3] or ""
-        ):
-            tasks.append(range(int(first), int(last or first) + 1, int(step or 1) or 1))
-        return cls(match[1], tuple(tasks), match[4] or "")
+        tasks = tuple(
+            range(int(first), int(last or first) + 1, int(step or 1) or 1)
+            for first, last, step in _TASKS.findall(match[2] or match[3] or "")
+        )
+        if sum(map(len, tasks)) > _MOST_TASKS:
+            raise InputError(f"{text[:80]!r} names more tasks than any array can have")
+        return cls(match[1], tasks, match[4] or "")
 
     @property
     def task_numbers(self) -> list[int]:

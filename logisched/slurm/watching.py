@@ -5,11 +5,11 @@ import re
 from logisched.model.records import JobRecord
 from logisched.model.states import State
 from logisched.slurm.ids import on_cluster
-from logisched.slurm.rows import epoch, read_rows
+from logisched.slurm.rows import epoch, new_separator, read_rows
 from logisched.slurm.values import NO_NODES, exit_code
 
 CANCELLED_BY_ROOT = "CancelledByRoot"  # a reason of our own, which only accounting can give
-_CELL, _ROW = "\x1f", "\x1e"  # ASCII's own separators, so that a name may hold "|" or a newline
+_CELL = new_separator()
 _SQUEUE = (
     "JobArrayID", "State", "exit_code", "DerivedEC", "SubmitTime", "StartTime", "EndTime",
     "Partition", "NodeList", "Reason", "RestartCnt", "Name", "Comment",
@@ -21,7 +21,7 @@ _SACCT = (
 
 SQUEUE = [
     *("squeue", "--all", "--noheader", "--states=all"),
-    "--Format=" + ",".join(f"{name}:{_CELL}" for name in _SQUEUE) + _ROW,
+    "--Format=" + ",".join(f"{name}:{_CELL}" for name in _SQUEUE),
 ]
 SACCT = [
     *("sacct", "--allocations", "--duplicates", "--noheader", "--parsable"),
@@ -31,8 +31,9 @@ SACCT = [
 
 def parse_squeue(text: str, cluster: str = "") -> list[JobRecord]:
     """The reply to `SQUEUE`."""
-    rows = (row.split(_CELL) for row in text.split(_ROW))
-    return [_record(cells, cluster) for cells in rows if len(cells) > len(_SQUEUE)]
+    records = []
+    read_rows(text, _CELL, len(_SQUEUE), lambda cells: records.append(_record(cells, cluster)))
+    return records
 
 
 def parse_sacct(text: str, cluster: str = "") -> list[JobRecord]:
@@ -49,12 +50,12 @@ def parse_sacct(text: str, cluster: str = "") -> list[JobRecord]:
 
 
 def _record(cells: list[str], cluster: str) -> JobRecord:
-    job_id, word, code, step_code, submit, start, end, partition, nodes, reason = cells[:10]
-    restarts, name, comment = cells[10:13]
+    job_id, word, code, step_code, submit, start, end, partition, nodes, reason, *rest = cells
+    restarts, name, comment = rest
     state = State(word)
     ran = state != State.PENDING and nodes not in NO_NODES
     return JobRecord(
-        id=on_cluster(job_id.rpartition("\n")[2], cluster),  # a banner may precede the first row
+        id=on_cluster(job_id, cluster),
         state=state,
         name=name,
         comment="" if comment == "(null)" else comment,

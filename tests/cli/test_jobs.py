@@ -1,8 +1,13 @@
 import json
+import re
 import subprocess
 import sys
 
 import pytest
+from typer.main import get_command
+
+from logisched import Client
+from logisched_cli.main import build_app
 
 pytestmark = pytest.mark.usefixtures("local_client")
 
@@ -58,6 +63,18 @@ def test_a_dry_run_prints_the_sbatch_call_and_no_secret():
     assert {"--nodes=16", "--segment=16", "--qos=training", "--time=480"} <= set(call.split())
     assert "hush" not in call
     assert json.loads(logisched("list", "--json").stdout) == []
+
+
+def test_help_shows_every_command():
+    listed = re.findall(r"^  ([a-z]+)  ", logisched("--help").stdout, re.MULTILINE)
+    assert sorted(listed) == sorted(get_command(build_app()).commands)
+
+
+def test_a_variable_can_stay_off_the_command_line(monkeypatch):
+    monkeypatch.setenv("TOKEN", "hush")
+    logisched("submit", "eta", "--env", "TOKEN", "--", "true")
+    assert Client().job(1).spec.env == {"TOKEN": "hush"}
+    assert "NAME=VALUE" in logisched("submit", "eta", "--env", "UNSET", "true", code=64).stderr
 
 
 def test_classes_are_listed():

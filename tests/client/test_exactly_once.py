@@ -127,7 +127,7 @@ def test_a_job_that_a_node_failed_to_launch_is_sent_again(client, stand_in, runs
     # slurmd cancels such a job as root. A script that never reaches the guard stands in for that.
     unlaunched = "'--wrap=sudo scancel $SLURM_JOB_ID; sleep 600' < /dev/null"
     stand_in("sbatch", f'((CALL == 1)) && exec "$REAL" "$@" {unlaunched}; exec "$REAL" "$@"')
-    end_at_start = r"s/([0-9]{10})\x1f[0-9]{10}\x1fprod/\1\x1f\1\x1fprod/"
+    end_at_start = r"s/([0-9]{10})(.{8})[0-9]{10}\2prod/\1\2\1\2prod/"
     for command in ("squeue", "sacct"):  # however slow this machine is
         stand_in(command, f'"$REAL" "$@" | sed -E \'{end_at_start}\'')
     job = client.submit(Dispatch(), append_line, runs)

@@ -4,7 +4,7 @@ import pytest
 
 import logisched
 from logisched import Client, JobClass
-from logisched.client import submission
+from logisched.client import verdict
 from tests.client.helpers import forgotten, running, shell
 
 pytestmark = pytest.mark.login_node(accounting=False, slurm_conf="MinJobAge=2")
@@ -37,7 +37,7 @@ def test_the_true_outcome_is_still_known(client, old):
 
 
 def test_a_vanished_job_is_never_a_success(client, old, monkeypatch):
-    monkeypatch.setattr(submission, "FILE_LAG", 0)
+    monkeypatch.setattr(verdict, "FILE_LAG", 0)
     assert isinstance(client.job(old["killed"]).exception(60), logisched.JobLost)
 
 

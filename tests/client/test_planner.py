@@ -22,7 +22,8 @@ class Racks:
 
     def facts(self, max_age=0):
         partitions = {"research": Limits(minutes=720), "production": Limits()}
-        return ClusterFacts(self.release, partitions, dict.fromkeys(self.qos, Limits()))
+        qos = {name: Limits(minutes=10080 if name == "long" else None) for name in self.qos}
+        return ClusterFacts(self.release, partitions, qos)
 
     def nodes(self, max_age=0):
         return [
@@ -83,6 +84,13 @@ def test_a_default_time_bends_to_the_partition_and_a_stated_one_does_not():
     assert options(Training())["time"] == "720"
     with pytest.raises(InputError, match="allows 720"):
         options(Training(time="13h"))
+
+
+def test_a_long_job_may_count_on_one_of_its_partitions_or_on_its_qos():
+    assert options(Training(time="13h", partition="research,production"))["time"] == "780"
+    assert options(Training(time="7d", qos="long"), qos=["long"])["time"] == "10080"
+    with pytest.raises(InputError, match="partition or QoS allows"):
+        options(Training(time="8d", qos="long"), qos=["long"])
 
 
 def test_a_missing_partition_or_qos_says_what_to_do():

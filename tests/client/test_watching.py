@@ -8,7 +8,7 @@ import pytest
 
 import logisched
 from logisched import Analytics, Client, Dispatch, as_completed
-from logisched.client import submission, watcher
+from logisched.client import verdict, watcher
 from logisched.model.tag import Tag
 from logisched.slurm.commands import CommandBackend
 from logisched.slurm.shell import LocalShell
@@ -70,7 +70,7 @@ def test_times_do_not_depend_on_the_zone_or_the_day(client, stand_in, monkeypatc
 
 
 def test_could_not_ask_is_not_gone(client, stand_in, monkeypatch, tmp_path):
-    monkeypatch.setattr(submission, "FILE_LAG", 0)  # as if the outage had lasted ten minutes
+    monkeypatch.setattr(verdict, "FILE_LAG", 0)  # as if the outage had lasted ten minutes
     job = running(
         client.submit(Dispatch(), ["sh", "-c", f"until [ -e {tmp_path}/go ]; do sleep .1; done"])
     )
@@ -133,7 +133,7 @@ def test_fifty_thousand_ids_fit_command_lines(stand_in):
 
 
 def test_out_of_memory_is_its_own_error(client, stand_in):
-    rewrite(stand_in, "squeue", r"s/COMPLETED\x1f0:0/OUT_OF_MEMORY\x1f0:125/")  # no cgroups here
+    rewrite(stand_in, "squeue", r"s/COMPLETED(.{8})0:0/OUT_OF_MEMORY\10:125/")  # no cgroups here
     with pytest.raises(logisched.JobOutOfMemory, match="last words"):
         client.submit(Dispatch(), ["echo", "last words"]).result(120)
 
@@ -168,7 +168,7 @@ def test_a_result_that_shows_up_late_is_waited_for_but_not_for_ever(client, monk
     hidden.rename(result)
     assert later.result(120) == str(result.parent)
     result.unlink()
-    monkeypatch.setattr(submission, "FILE_LAG", 1)
+    monkeypatch.setattr(verdict, "FILE_LAG", 1)
     assert isinstance(Client().job(job.id).exception(120), logisched.JobLost)
 
 
@@ -181,7 +181,7 @@ def test_a_lost_node_is_its_own_error(client):
 def test_a_finished_job_whose_end_a_crashed_controller_missed_has_succeeded(
     client, stand_in, monkeypatch
 ):
-    monkeypatch.setattr(submission, "REQUEUE_LAG", 1)
+    monkeypatch.setattr(verdict, "REQUEUE_LAG", 1)
     for belief in ("RUNNING", "TIMEOUT"):
         rewrite(stand_in, "squeue", f"s/COMPLETED/{belief}/")
         assert client.submit(Dispatch(), ["true"]).wait(120).state == "COMPLETED"
@@ -191,3 +191,12 @@ def test_accounting_tells_whose_job_an_id_was_without_stored_comments(client):
     job = client.submit(Dispatch(name="two\nlines"), ["true"])
     [row] = wait_until(lambda: client.backend.history([job.id], 0))
     assert Tag.parse(row.comment) == Tag.parse(recorded(job)["Comment"]) is not None
+
+
+def test_a_failed_array_shows_the_log_of_a_failed_task(client, tmp_path):
+    script = tmp_path / "array.sh"
+    script.write_text(
+        '#!/bin/sh\n#SBATCH --array=0-2\necho "task $SLURM_ARRAY_TASK_ID"\n'
+        '[ "$SLURM_ARRAY_TASK_ID" != 2 ]'
+    )
+    assert client.submit(Analytics(), script).exception(120).log_tail == "task 2"

@@ -29,7 +29,10 @@ def test_a_class_is_immutable():
 @pytest.mark.parametrize(
     ("fields", "message"),
     [
-        ({"cpu": 2}, "Extra inputs"),
+        ({"cpu": 2}, r"Training: cpu: no such setting \(did you mean cpus\?\)"),
+        ({"after": None}, "give jobs"),
+        ({"begin": "0001-01-01"}, "out of range"),
+        ({"begin": "1h", "planned": {}}, "begin or planned"),
         ({"time": "0"}, "longer than zero"),
         ({"time": "01:30"}, "ambiguous"),
         ({"memory": "24"}, "with a unit"),
@@ -40,7 +43,7 @@ def test_a_class_is_immutable():
     ],
 )
 def test_bad_fields_are_refused(fields, message):
-    with pytest.raises(pydantic.ValidationError, match=message):
+    with pytest.raises(logisched.InputError, match=message):
         Training(**fields)
 
 

@@ -51,7 +51,7 @@ def wait(
     cluster: Cluster = None,
     backend: Backend = None,
 ) -> None:
-    """Wait for jobs to end, and exit with the code of the first that failed."""
+    """Wait for jobs, and exit with the code of the first that failed."""
     from logisched import Client
     from logisched.model.units import seconds
 
@@ -94,7 +94,7 @@ def clean(
     cluster: Cluster = None,
     backend: Backend = None,
 ) -> None:
-    """Remove old jobs' folders, with their logs, results and checkpoints. This frees their keys."""
+    """Remove old jobs' logs, results and checkpoints. This frees their keys."""
     from logisched import Client
 
     with Client(cluster, backend=backend) as client, progress("Looking for old jobs"):
@@ -105,19 +105,22 @@ def clean(
 def follow(jobs: Sequence["Job[Any]"], timeout: float | None = None) -> list["Status"]:
     """Wait for jobs with progress, and say why any of them failed."""
     from logisched import as_completed
+    from logisched.client.status import going_on
 
-    ids = " ".join(job.id for job in jobs)
+    what = f"job {jobs[0].id}" if len(jobs) == 1 else f"{len(jobs)} jobs"
     try:
-        with progress(f"Waiting for {ids}") as update:
+        with progress(f"Waiting for {what}") as update:
             for ended, _ in enumerate(as_completed(jobs, timeout), 1):
                 if ended < len(jobs):
-                    update(f"{ended} of {len(jobs)} jobs have ended")
-    except (KeyboardInterrupt, TimeoutError) as stop:
-        say(f"Stopped waiting. The work goes on; `logisched cancel {ids}` ends it.")
-        raise typer.Exit(STILL_RUNNING if isinstance(stop, TimeoutError) else 130) from None
-    for job in jobs:
-        if error := job.exception():
-            say(str(error.__cause__ or error))
+                    update(f"{ended} of {what} have ended")
+    except TimeoutError:
+        say(f"Stopped waiting. {going_on([job.id for job in jobs])}")
+        raise typer.Exit(STILL_RUNNING) from None
+    errors = [error for job in jobs if (error := job.exception())]
+    for error in errors:
+        say(str(error.__cause__ or error))
+    if len(jobs) == 1 and not errors:
+        say(f"Completed; `logisched logs {jobs[0].id}` shows its output.")
     return [job.wait() for job in jobs]
 
 

@@ -1,6 +1,8 @@
 """`logisched submit` and `logisched classes`."""
 
+import os
 import shlex
+from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -23,6 +25,10 @@ def _option(help: str, *names: str) -> Any:
     return typer.Option(*names, help=help, show_default=False)
 
 
+def _each(metavar: str, help: str, *names: str) -> Any:
+    return typer.Option(*names, metavar=metavar, help=f"{help} Repeatable.")
+
+
 @app.command()
 def submit(
     job_class: Annotated[str, typer.Argument(metavar="CLASS", autocompletion=_class_names)],
@@ -39,10 +45,10 @@ def submit(
     time: Annotated[str | None, _option("The time limit, such as 90s or 8h.")] = None,
     key: Annotated[str | None, _option("One key gives one job, however often it is sent.")] = None,
     retry_failed: Annotated[bool, _option("Run a failed key again.", "--retry-failed")] = False,
-    after: Annotated[list[str] | None, _option("Start once this job has succeeded.")] = None,
-    env: Annotated[list[str] | None, _option("NAME=VALUE for the job's environment.")] = None,
-    option: Annotated[list[str] | None, _option("A further sbatch option: NAME[=VALUE].")] = None,
-    settings: Annotated[list[str] | None, _option("Any other field: NAME=VALUE.", "--set")] = None,
+    after: Annotated[list[str] | None, _each("ID", "Start once this job has succeeded.")] = None,
+    env: Annotated[list[str] | None, _each("NAME[=VALUE]", "A variable for the job.")] = None,
+    option: Annotated[list[str] | None, _each("NAME[=VALUE]", "A further sbatch option.")] = None,
+    settings: Annotated[list[str] | None, _each("NAME=VALUE", "Any other field.", "--set")] = None,
     wait: Annotated[bool, _option("Wait, and exit with the job's code.", "--wait")] = False,
     dry_run: Annotated[bool, _option("Print the sbatch call, and stop.", "--dry-run")] = False,
     cluster: Cluster = None,
@@ -58,7 +64,8 @@ def submit(
         "name": name, "cpus": cpus, "memory": memory, "gpus": gpus, "gpu_type": gpu_type,
         "gpu_memory": gpu_memory, "nodes": nodes, "segment": segment, "time": time, "key": key,
         "retry_failed": retry_failed or None, "after": after,
-        "env": env and _pairs(env), "options": option and _pairs(option, bare=True),
+        "env": env and _pairs(env, os.environ.get),
+        "options": option and _pairs(option, lambda _: True),
     }  # fmt: skip
     fields |= {
         field.replace("-", "_"): _value(text) for field, text in _pairs(settings or []).items()
@@ -97,20 +104,25 @@ def classes(as_json: AsJson = False, cluster: Cluster = None) -> None:
     ]
     if as_json:
         return print_json(rows)
+
+    def cell(value: object) -> object:
+        if isinstance(value, float):
+            return format_duration(value)
+        return "yes" if value is True else value or None
+
     return print_table(
         ["CLASS", "PARTITION", "QOS", "ACCOUNT", "GPUS", "TIME", "PROMISE", "REQUEUED"],
-        [
-            [format_duration(v) if isinstance(v, float) else v or None for v in row.values()]
-            for row in rows
-        ],
+        [[cell(value) for value in row.values()] for row in rows],
     )
 
 
-def _pairs(texts: list[str], *, bare: bool = False) -> dict[str, Any]:
-    pairs = [text.partition("=") for text in texts]
-    if not bare and (wrong := [name for name, equals, _ in pairs if not equals]):
+def _pairs(texts: list[str], bare: Callable[[str], object] = lambda _: None) -> dict[str, Any]:
+    """`bare` gives the value of a name that has none."""
+    split = (text.partition("=") for text in texts)
+    pairs = {name: value if equals else bare(name) for name, equals, value in split}
+    if wrong := [name for name, value in pairs.items() if value is None]:
         raise InputError(f"Write {wrong[0]!r} as NAME=VALUE")
-    return {name: value if equals else True for name, equals, value in pairs}
+    return pairs
 
 
 def _value(text: str) -> object:
@@ -119,5 +131,5 @@ def _value(text: str) -> object:
 
     try:
         return tomllib.loads(f"value = {text}")["value"] if text[:1] in ("[", "{") else text
-    except tomllib.TOMLDecodeError as error:
+    except (tomllib.TOMLDecodeError, RecursionError) as error:
         raise InputError(f"{text!r} is not a TOML list or table: {error}") from None
