@@ -15,7 +15,7 @@ app = typer.Typer()
 
 @app.command()
 def allocate(
-    file: Annotated[Path, typer.Argument(help="A scenario, as JSON.")],
+    file: Annotated[Path, typer.Argument(help="A scenario, as JSON. docs/allocation.md has one.")],
     budget: Annotated[
         float, typer.Option(help="Seconds to improve the plan; 0 is the heuristic alone.")
     ] = 2.0,
@@ -28,9 +28,11 @@ def allocate(
     seed: Annotated[int, typer.Option(help="Seeds the search.")] = 0,
     as_json: AsJson = False,
 ) -> None:
-    """Plan services and batch jobs on one pool of GPUs, and compare with FIFO and backfill."""
+    """Plan services and batch jobs together on one pool of GPUs."""
     from logisched.planning import allocation
+    from logisched.user_files import check_writable
 
+    check_writable(chart)
     scenario = allocation.load_scenario(file)
     with progress("Planning") as update:
         best = allocation.allocate(scenario, budget, seed=seed)
@@ -63,7 +65,6 @@ def _print_plan(best: "Allocation") -> None:
     ]
     rows += [(name, None, None, None, f"left out: {why}") for name, why in best.left_out.items()]
     print_table(("Job", "Start", "GPUs", "First GPU", "Note"), rows)
-    typer.echo()
     print_services(best)
     typer.echo()
 
@@ -74,7 +75,9 @@ def print_services(best: "Allocation") -> None:
         (name, " ".join(str(len(gpus)) for gpus in steps))
         for name, steps in best.plan.services.items()
     ]
-    print_table(("Service", "GPUs at each step"), counts)
+    if counts:
+        typer.echo()
+        print_table(("Service", "GPUs at each step"), counts)
 
 
 def state_shortfall(best: "Allocation") -> None:

@@ -36,15 +36,28 @@ def backfill(scenario: Scenario) -> Plan:
     placements: dict[str, Placement] = {}
     for now, next_arrival in zip(arrivals, [*arrivals[1:], scenario.steps], strict=False):
         promised = started
-        for job, size in queue:
-            is_queued = job.arrival <= now and job.name not in placements
-            if is_queued and (found := grid.earliest(promised, job, size, now)):
+        queued = [pair for pair in queue if pair[0].arrival <= now]
+        queued = [pair for pair in queued if pair[0].name not in placements]
+        for index, (job, size) in enumerate(queued):
+            time_to_look = index.bit_count() == 1  # ever more seldom, since looking costs too
+            if time_to_look and not _any_starts(grid, promised, queued[index:], now, next_arrival):
+                break
+            if found := grid.earliest(promised, job, size, now):
                 cells = grid.cells(job, *found, size)
                 promised |= cells
                 if found[0] < next_arrival:
                     started |= cells
                     placements[job.name] = Placement(job.name, *found, size)
     return to_plan(grid, list(placements.values()), reserved)
+
+
+def _any_starts(
+    grid: Grid, taken: int, queued: list[tuple[BatchJob, int]], after: int, before: int
+) -> bool:
+    """Whether any job could start in time. The shortest of each size answers for the others."""
+    shortest = {size: job for job, size in sorted(queued, key=lambda pair: -pair[0].work)}
+    openings = (grid.earliest(taken, job, size, after) for size, job in shortest.items())
+    return any(start < before for start, _ in filter(None, openings))
 
 
 def _at_largest_size(scenario: Scenario) -> list[tuple[BatchJob, int]]:

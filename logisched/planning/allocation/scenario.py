@@ -44,7 +44,7 @@ class Service(Settings):
     """A real-time service, and the GPUs that it wants at each step."""
 
     name: Name
-    demand: tuple[Count, ...]
+    demand: tuple[Count, ...] = Field(max_length=MAX_STEPS, fail_fast=True)
     min_gpus: Count
     swap_cap: Count
     penalty: Weight
@@ -86,8 +86,8 @@ class Scenario(Settings):
     steps: int = Field(ge=1, le=MAX_STEPS)
     step_minutes: float = Field(gt=0, le=1e6)
     decay: float = Field(gt=0, le=1)
-    services: tuple[Service, ...] = Field(max_length=MAX_SERVICES)
-    jobs: tuple[BatchJob, ...] = Field(max_length=MAX_JOBS)
+    services: tuple[Service, ...] = Field(max_length=MAX_SERVICES, fail_fast=True)
+    jobs: tuple[BatchJob, ...] = Field(max_length=MAX_JOBS, fail_fast=True)
 
     @model_validator(mode="after")
     def _refuse_conflicts(self) -> Self:
@@ -129,8 +129,9 @@ class Scenario(Settings):
 
 def load_scenario(path: Path | str) -> Scenario:
     """Read a scenario from a JSON file."""
+    data = read_bytes(path, MAX_FILE_BYTES)
     try:
-        document = json.loads(read_bytes(path, MAX_FILE_BYTES).decode("utf-8-sig"))
+        document = json.loads(data.decode("utf-8-sig"))
     except (ValueError, RecursionError) as error:
         raise InputError(f"{path} is not JSON in UTF-8: {error}") from None
     try:

@@ -1,5 +1,7 @@
 """The counted problem in HiGHS: prices for the search, the bound, and the least shortfall."""
 
+import threading
+import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import pairwise
@@ -15,6 +17,7 @@ with extra("planning"):
 
 MAX_SLOT_STEPS = 20_000_000
 _SHORTFALL_SECONDS = 10.0
+_LEAST_RELAXATION_SECONDS = 20.0  # without the relaxation, there is no bound at all
 
 
 @dataclass(frozen=True)
@@ -42,8 +45,10 @@ def relax(options: Sequence[Slot], capacity: Sequence[int], seconds: float) -> R
 
 def counted_optimum(scenario: Scenario, seconds: float) -> float:
     """The best value when GPUs are only counted, or a proven limit on it if time runs out."""
+    deadline = time.monotonic() + seconds
+    too_large = InputError("The scenario is too large for a bound. Use fewer jobs or longer steps.")
     if slot_steps(scenario) > MAX_SLOT_STEPS:
-        raise InputError("The scenario is too large for a bound. Use fewer jobs or longer steps.")
+        raise too_large
     model = _Model(scenario.capacity)
     model.add_services(scenario)
     model.add_slots(list(slots(scenario, scenario.capacity)))
@@ -52,10 +57,11 @@ def counted_optimum(scenario: Scenario, seconds: float) -> float:
         return running
     penalties = sum(service.penalty * sum(service.demand) for service in scenario.services)
     model.highs.changeObjectiveOffset(running - penalties)  # served demand earns its penalty back
-    model.solve(highspy.kHighsInf)
+    if not model.solve(max(seconds, _LEAST_RELAXATION_SECONDS)):
+        raise too_large
     relaxed = model.highs.getObjectiveValue()
     model.require_whole_numbers()
-    model.solve(seconds)
+    model.solve(deadline - time.monotonic())
     return float(min(relaxed, model.highs.getInfo().mip_dual_bound))
 
 
@@ -122,7 +128,10 @@ class _Model:
     def solve(self, seconds: float) -> bool:
         """Whether the optimum was found in time."""
         self.highs.setOptionValue("time_limit", max(0.0, seconds))
-        self.highs.run()
+        # Ctrl-C cannot reach into HiGHS, but it ends the wait for its thread.
+        solving = threading.Thread(target=self.highs.run, name="logisched-solver", daemon=True)
+        solving.start()
+        solving.join()
         return bool(self.highs.getModelStatus() == highspy.HighsModelStatus.kOptimal)
 
     def _column(self, worth: float, lower: int, upper: int, step: int | None = None) -> int:

@@ -68,6 +68,11 @@ def test_an_impossible_scenario_names_its_conflict(saved, fields, message):
         load_scenario(saved(**fields))
 
 
+def test_an_endless_file_is_refused_for_its_size():
+    with pytest.raises(InputError, match=r"^/dev/zero is larger than the limit of 10 MiB"):
+        load_scenario("/dev/zero")
+
+
 @pytest.mark.parametrize("content", [b"", b"{", b"\xff\xfe{}", b"[" * 100_000, b"[]"], ids=len)
 def test_a_file_that_is_no_scenario_is_refused(tmp_path, content):
     (tmp_path / "day.json").write_bytes(content)

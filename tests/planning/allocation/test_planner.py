@@ -1,4 +1,6 @@
 import itertools
+import signal
+import threading
 
 import pytest
 from hypothesis import given, settings
@@ -11,6 +13,7 @@ from logisched.planning.allocation import (
     baselines,
     load_scenario,
     planner,
+    solver,
     upper_bound,
     violations,
 )
@@ -108,6 +111,30 @@ def test_share_of_the_bound_on_the_reference_scenarios(reference):
 def test_share_of_the_bound_on_a_generated_scenario():
     problem = generate(KINDS["large"], seed=1)
     assert score(problem, plans(problem, 20_000)[-1]).value >= 0.97 * upper_bound(problem, 0)
+
+
+def test_a_bound_that_takes_too_long_is_refused(monkeypatch):
+    monkeypatch.setattr(solver, "_LEAST_RELAXATION_SECONDS", 0)
+    with pytest.raises(InputError, match="too large for a bound"):
+        upper_bound(generate(KINDS["large"], seed=1), 0)
+
+
+def test_ctrl_c_does_not_wait_for_the_solver(monkeypatch):
+    may_end = threading.Event()
+
+    def deaf_run(_):
+        signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])  # as good as being in C++
+        signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+        may_end.wait()
+
+    monkeypatch.setattr(solver.highspy.Highs, "run", deaf_run)
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            upper_bound(scenario())
+    finally:
+        may_end.set()
+        signal.signal(signal.SIGINT, before)
 
 
 def test_a_service_grows_ahead_of_a_steep_rise():
