@@ -39,7 +39,7 @@ def by_ids(clusters: Clusters, job_ids: Sequence[str]) -> list[Found]:
     ]
 
 
-def by_token(cluster: Cluster, token: str, _listing: object = None) -> Submission | None:
+def by_token(cluster: Cluster, token: str) -> Submission | None:
     """A submission, if it has a folder and has reached Slurm."""
     return by_tokens(cluster, [token]).get(token)
 

@@ -20,6 +20,10 @@ from logisched.slurm.script import Kind
 TOKEN_PATTERN = r"[0-9a-f]{23}"
 
 
+class DamagedRecord(StorageError):
+    """No release could read it, as after a crash of the file server."""
+
+
 def new_token() -> tuple[str, float]:
     """A name for a submission, and the time. Tokens start with that, so they sort by age."""
     now = time.time()
@@ -107,8 +111,8 @@ class Record:
             if (version := stored.pop("version")) != layout.VERSION:
                 raise StorageError(f"A newer logisched wrote this job's folder (format {version})")
             return cls(**stored | {"spec": _load_spec(stored["spec"])})
-        except (ValueError, KeyError, TypeError) as error:
-            raise StorageError(f"A job's record is damaged: {error}") from error
+        except (ValueError, KeyError, TypeError, AttributeError) as error:
+            raise DamagedRecord(f"A job's record is damaged: {error}") from error
 
 
 def _dump_spec(spec: JobClass) -> dict[str, Any]:

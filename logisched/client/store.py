@@ -9,7 +9,7 @@ from contextlib import suppress
 from functools import cached_property
 from itertools import takewhile
 
-from logisched.client.record import TOKEN_PATTERN, Record
+from logisched.client.record import TOKEN_PATTERN, DamagedRecord, Record
 from logisched.model.errors import StorageError
 from logisched.runtime import layout
 from logisched.slurm.files import Files, Listing
@@ -68,9 +68,9 @@ class Store:
         return None if data is None else Record.load(data)
 
     def survey(self, tokens: Sequence[str]) -> list[tuple[Listing, Record | None]]:
-        """What each submission's folder holds, and its record."""
+        """What each submission's folder holds, and its record unless that is lost or damaged."""
         found = self.files.survey([self.folder(token) for token in tokens], layout.RECORD)
-        return [(listing, None if data is None else Record.load(data)) for listing, data in found]
+        return [(listing, _unless_damaged(data)) for listing, data in found]
 
     def environment(self, token: str) -> dict[str, str] | None:
         """The variables with which a job that has not started was submitted."""
@@ -164,3 +164,9 @@ class Store:
             ),
         ]
         self.files.remove(*{f"{self.root}/{name}" for name in unneeded} - blobs_in_use)
+
+
+def _unless_damaged(data: bytes | None) -> Record | None:
+    with suppress(DamagedRecord):
+        return Record.load(data) if data else None
+    return None

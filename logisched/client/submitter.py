@@ -27,9 +27,14 @@ from logisched.model.errors import (
 from logisched.model.request import Request
 from logisched.model.states import State
 from logisched.runtime import layout
+from logisched.slurm.options import to_arguments
 from logisched.slurm.shell import clean_environment
 
 RIVAL_PATIENCE = 10  # seconds that a key's holder gets to submit, before we do it in its place
+_RESOURCES = (
+    "partition", "qos", "account", "reservation", "nodes", "ntasks", "cpus", "mem", "gres", "gpus",
+    "constraint", "segment", "time",
+)  # fmt: skip
 
 
 def stage(cluster: Cluster, spec: JobClass, work: Work) -> tuple[Record, Request]:
@@ -157,7 +162,11 @@ def _explained(error: SlurmError, request: Request, *, may_run: bool) -> SlurmEr
     if may_run:
         return MayHaveArrived(f"The job {request.name!r} may or may not be queued: {error}")
     kind = NeverSent if isinstance(error, Unavailable) else type(error)
-    return kind(f"The job {request.name!r} was not submitted: {error}")
+    message = f"The job {request.name!r} was not submitted: {error}"
+    asked = [word for word in to_arguments(request) if word[2:].startswith(_RESOURCES)]
+    return kind(
+        f"{message}\nIt asked for {' '.join(asked)}" if kind is Refused and asked else message
+    )
 
 
 def _send_first(
@@ -170,7 +179,7 @@ def _send_first(
         if parents.adopt(record.token) or parents.failed:
             request = replace(request, dependencies=parents.waiting, hold=parents.failed)
         sent = send(cluster, record, complete(request, record, cluster))
-    except (InputError, Unsupported, NeverSent):
+    except (InputError, Unsupported, NeverSent, StorageError):
         _give_up(cluster, record, in_doubt=False)  # which frees its key
         raise
     submission = Submission(cluster, sent, record)

@@ -7,7 +7,7 @@ from datetime import timedelta
 
 from logisched.model.errors import InputError
 from logisched.model.units import parse_duration
-from logisched.slurm.options import Options
+from logisched.slurm.options import MAX_WORD, Options
 
 _SHORT = dict(
     pair.split(":")
@@ -41,13 +41,15 @@ _QUOTING = re.compile(r"""\\(.)|"((?:\\.|[^"\\])*+)"|'((?:\\.|[^'\\])*+)'""")
 def parse_directives(script: str) -> list[Options]:
     """The options of the job, and then of each further `hetjob` component."""
     components: list[list[str]] = [[]]
-    foreign = []
+    foreign, size = [], 0
     for number, line in enumerate(script.split("\n"), 1):
         if line.strip() and not line.lstrip().startswith("#"):
             break  # sbatch reads no further than the first command
         if other := _FOREIGN.match(line):
             foreign.append((number, other[1]))
         if directive := _DIRECTIVE.match(line):
+            if (size := size + len(line)) > MAX_WORD:
+                raise InputError(f"The script's #SBATCH lines are over {MAX_WORD:,} characters")
             words = list(_words(line[directive.end() :], number))
             if words and words[0].lower() in ("hetjob", "packjob"):
                 components.append(words[1:])

@@ -94,6 +94,11 @@ def test_without_shared_files_a_key_stays_with_a_job_that_may_have_arrived(
     assert [Client(config=site).submit(spec, ["true"]).id] == queued(spec)
 
 
+def test_a_refusal_says_what_was_asked(spec):
+    with pytest.raises(Refused, match=r"asked for --partition=\S+ .*--cpus-per-task=999"):
+        Client().submit(spec.but(cpus=999), ["true"])
+
+
 def test_an_environment_that_is_too_large_gets_one_try(spec, monkeypatch):
     client = Client()
     client.plan(spec)

@@ -83,6 +83,12 @@ def test_a_reply_that_lacks_a_field_says_which(sample):
         replies.parse_jobs(reply)
 
 
+@given(st.recursive(st.none() | st.integers() | st.text(max_size=3), st.lists, max_leaves=3))
+def test_any_list_of_errors_can_be_read(value):
+    assert reply_error({"errors": value}) is None
+    assert isinstance(reply_error({"errors": [{"error": value, "error_number": [value]}]}), Refused)
+
+
 @given(tasks=st.sets(st.integers(0, 300), min_size=1))
 def test_accountings_mask_of_waiting_tasks(shared_data, tasks):
     reply = json.loads((shared_data / "rest/25.11/slurmdb-job-pending.json").read_text())

@@ -42,6 +42,11 @@ def test_a_bad_directive_is_an_error(line):
         parse_directives(f"#!/bin/sh\n#SBATCH {line}")
 
 
+def test_directives_have_a_limit():
+    with pytest.raises(InputError, match="over 131,071 characters"):
+        parse_directives("#SBATCH -" + "H" * 4_000_000)
+
+
 @given(st.text(st.characters(codec="ascii", exclude_characters="\\\n"), max_size=30))
 def test_a_quoted_value_arrives_whole(value):
     assert parse_directives(f"#SBATCH --comment={shlex.quote(value)}") == [{"comment": value}]

@@ -45,13 +45,15 @@ class SpooledJob:
         return default if data is None else json.loads(data)
 
     def cancel(self, task: str, *, only_pending: bool) -> None:
-        """Order the end of one task, or of `all`."""
-        self.tell(f"{'withdraw' if only_pending else 'cancel'}.{task}", True)
+        """Order the end of one task, or of `all`. A claim needs no room on a full disk."""
+        if self.path.is_dir():
+            _files.claim(f"{self.path}/{'withdraw' if only_pending else 'cancel'}.{task}", "1")
 
     def is_cancelled(self, task: int, *, pending: bool) -> bool:
         """Whether an order applies to a task."""
         orders = ("cancel", "withdraw") if pending else ("cancel",)
-        return any(self.told(f"{order}.{whom}") for order in orders for whom in (task, "all"))
+        paths = (f"{self.path}/{order}.{whom}" for order in orders for whom in (task, "all"))
+        return any(map(os.path.lexists, paths))
 
     def dependencies(self) -> list[tuple[str, str]]:
         """Each kind of dependency with a parent's id."""

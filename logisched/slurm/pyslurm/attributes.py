@@ -84,7 +84,7 @@ def to_attributes(request: Request) -> dict[str, Any]:
 
 def _counts(tres: str) -> dict[str, int]:
     """`gres/gpu:a100:2,gres/nic` is two of `gpu:a100` and one of `nic`."""
-    entries = re.findall(r"gres/([^,]+?)(?::(\d+))?(?:,|$)", tres)
+    entries = re.findall(r"gres/([^,]+?)(?::(\d{1,18}))?(?:,|$)", tres)
     return {name: int(count or 1) for name, count in entries}
 
 

@@ -142,24 +142,30 @@ class Api:
 
 def reply_error(reply: Json) -> SlurmError | None:
     """What a reply's errors amount to. A job that Slurm does not know is none."""
-    errors = [one for one in reply.get("errors") or () if one.get("error_number") != _NO_SUCH_JOB]
+    errors = [one for one in _errors(reply) if one.get("error_number") != _NO_SUCH_JOB]
     if not errors:
         return None
     texts = (one.get(part) for one in errors for part in ("error", "description"))
-    message = "; ".join(dict.fromkeys(filter(None, texts)))
+    message = "; ".join(dict.fromkeys(str(text) for text in texts if text))
     if _NO_DATABASE in _error_numbers(reply):
         return NeverSent(message)
-    return MayHaveArrived(message) if _error_numbers(reply) == {_UNSPECIFIED} else failure(message)
+    vague = all(number == _UNSPECIFIED for number in _error_numbers(reply))
+    return MayHaveArrived(message) if vague else failure(message)
 
 
-def _error_numbers(reply: Json) -> set[int]:
-    return {one.get("error_number") for one in reply.get("errors") or ()}
+def _errors(reply: Json) -> list[Json]:
+    listed = reply.get("errors")
+    return [one for one in listed if isinstance(one, dict)] if isinstance(listed, list) else []
+
+
+def _error_numbers(reply: Json) -> list[object]:
+    return [one.get("error_number") for one in _errors(reply)]
 
 
 def _decode(content: bytes) -> Json:
     """A reply from slurmrestd itself, or nothing for anything else, such as a proxy's page."""
     try:
         reply = json.loads(content.decode(errors="replace"), strict=False)
-    except ValueError:
+    except (ValueError, RecursionError):
         return {}
     return reply if isinstance(reply, dict) and "meta" in reply else {}
