@@ -121,6 +121,7 @@ def compare(folder: Path) -> Iterator[Figure]:
                 unbatched = calls_per_second(lambda numbers: list(map(system.one, numbers)))
                 yield Figure(f"{name}: {MANY_CALLS:,} calls, one at a time", unbatched, "calls/s")
     our_latency, our_rate = latency.pop("logisched"), rate.pop("logisched")
+    yield Figure("one at a time, against the better peer", unbatched / max(rate.values()), "x", 2)
     yield Figure("one call, against the better peer", min(latency.values()) / our_latency, "x", 2)
     yield Figure("many calls, against the better peer", our_rate / max(rate.values()), "x", 5)
 
@@ -153,17 +154,16 @@ def failures_during(fault: Callable[[], object], call: Callable[[], Any]) -> tup
 def real_model(folder: Path) -> Iterator[Figure]:
     """The ETA model: its accuracy, its latency, and calls to it during faults."""
     from logisched_workloads import eta
-    from logisched_workloads.eta.example import write_example
 
     say("Training the ETA model")
-    write_example(folder / "trips.csv")
+    eta.write_example(folder / "trips.csv")
     score = eta.train(folder / "trips.csv", folder / "model.json")
     yield Figure("ETA: error of the schedule", score.schedule_error, "min")
     yield Figure("ETA: error of the shifted schedule", score.shifted_schedule_error, "min")
     yield Figure("ETA: error of P50", score.error, "min", at_most=score.schedule_error)
     yield Figure("ETA: arrivals by P90", 100 * score.p90_coverage, "%", 85, 95)
 
-    write_example(folder / "january.csv", days=31, every=5)
+    eta.write_example(folder / "january.csv", days=31, every=5)
     eta.train(folder / "january.csv", folder / "other.json")
     trips = [each.trip for each in eta.read_trips(folder / "january.csv")]
     predictor = eta.Predictor.from_file(folder / "model.json")

@@ -1,3 +1,4 @@
+import json
 from dataclasses import replace
 from datetime import UTC, datetime
 
@@ -5,7 +6,6 @@ import pytest
 
 from logisched.model.errors import InputError
 from logisched_workloads import eta
-from logisched_workloads.eta.example import write_example
 
 HEADER = "origin,destination,scheduled_departure,scheduled_arrival,departure,arrival\n"
 ROW = "A,B,2024-03-13 08:00,2024-03-13 10:00,2024-03-13 08:10,2024-03-13 10:20\n"
@@ -21,7 +21,7 @@ TRIP = eta.Trip(
 @pytest.fixture(scope="module")
 def trained(tmp_path_factory):
     folder = tmp_path_factory.mktemp("eta")
-    write_example(folder / "trips.csv", days=90, every=3)
+    eta.write_example(folder / "trips.csv", days=90, every=3)
     score = eta.train(folder / "trips.csv", folder / "model.json")
     return score, eta.Predictor.from_file(folder / "model.json")
 
@@ -58,6 +58,33 @@ def test_times_must_be_of_the_kind_it_learnt_from(trained):
         trained[1](replace(TRIP, scheduled_departure=noon, scheduled_arrival=noon))
 
 
+def test_a_request_at_the_end_of_time_is_refused():
+    with pytest.raises(InputError, match="not 9999"):
+        replace(TRIP, scheduled_departure=datetime.max, scheduled_arrival=datetime.max)
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [
+        lambda model: {"boosters": []},
+        lambda model: {"boosters": [text[:5000] for text in model.boosters]},
+        lambda model: {"boosters": ["tree", "tree"], "checksum": None},
+        lambda model: {"p90_margin": 1e300},
+    ],
+    ids=["no trees", "cut short", "no checksum", "margin"],
+)
+def test_a_damaged_model_is_refused_before_it_is_served(trained, tmp_path, damage):
+    model = trained[1].model
+    (tmp_path / "model.json").write_text(json.dumps(model.model_dump() | damage(model)))
+    with pytest.raises(InputError, match=r"model\.json.*(damaged|is not a model)"):
+        eta.Predictor.from_file(tmp_path / "model.json")
+
+
+def test_a_model_without_a_checksum_opens(trained, tmp_path):
+    (tmp_path / "model.json").write_text(trained[1].model.model_dump_json(exclude={"checksum"}))
+    assert eta.Predictor.from_file(tmp_path / "model.json")(TRIP) == trained[1](TRIP)
+
+
 def test_a_spreadsheet_export_reads_like_the_clean_file(tmp_path):
     saved = (
         "Trips in March\n\nOrigin;Destination;Scheduled Departure;Scheduled Arrival;"
@@ -74,6 +101,9 @@ def test_a_spreadsheet_export_reads_like_the_clean_file(tmp_path):
         (ROW.replace("10:00", "07:00"), "line 3: scheduled_arrival is before"),
         (ROW.replace("10:20", "08:05"), "line 3: arrival is before departure"),
         (ROW.replace("10:20", "10:20+01:00"), "time zone"),
+        (ROW.replace("2024-03-13 10:20", "9999-12-31 00:00"), "line 3: 9999.* over a year"),
+        (ROW.replace("2024-03-13 08:10", "1970-01-01 00:00"), "line 3: 1970.* over a year"),
+        (ROW.replace("2024", "9999"), "line 3: the year must be from 1900 to 2199"),
     ],
 )
 def test_an_impossible_trip_is_named(tmp_path, row, message):

@@ -10,7 +10,6 @@ from logisched import Client
 from logisched.model.errors import DependencyFailed
 from logisched.testing import wait_until
 from logisched_workloads import eta
-from logisched_workloads.eta.example import write_example
 from tests.serving.helpers import queued, ready_jobs, under_load
 
 pytestmark = pytest.mark.login_node(slurm_conf="ScronParameters=enable")
@@ -26,7 +25,7 @@ def test_a_night_replaces_the_live_model_only_with_a_good_one():
     folder = Path.home() / "eta"
     folder.mkdir()
     (folder / ".venv").symlink_to(sys.prefix)
-    write_example(folder / "trips.csv", days=90, every=4)
+    eta.write_example(folder / "trips.csv", days=90, every=4)
     header, *rows = (folder / "trips.csv").read_text().splitlines(keepends=True)
     (folder / "few.csv").write_text("".join([header, *rows[:900]]))
     score = json.loads(run("logisched", "eta", "train", "few.csv", "--json", cwd=folder))

@@ -1,4 +1,7 @@
+import sys
 from datetime import date
+from pathlib import Path
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -78,6 +81,34 @@ def test_an_interrupted_run_ends_with_the_same_weights(job, monkeypatch, ending)
     resumed = train(history, recipe)
     assert resumed.resumed_from == (15 if ending == "notice" else 14)
     assert resumed.weights == undisturbed.weights
+
+
+def test_training_outlasts_a_full_disk(job, monkeypatch):
+    history, recipe = example(), Recipe(steps=5, checkpoint_seconds=0)
+    with monkeypatch.context() as patch:
+        full = Mock(side_effect=OSError(28, "No space left on device"))
+        patch.setattr(sys, "stdout", Mock(write=full))
+        patch.setattr(Path, "replace", full)
+        forecast = train(history, recipe)
+    assert not any(job.checkpoints.iterdir())
+    assert forecast.weights == train(history, recipe).weights
+
+
+def test_a_damaged_checkpoint_is_named(job):
+    history, recipe = example(), Recipe(steps=2, checkpoint_seconds=0)
+    train(history, recipe)
+    [checkpoint] = job.checkpoints.iterdir()
+    checkpoint.write_bytes(checkpoint.read_bytes()[:999])
+    with pytest.raises(InputError, match=f"{checkpoint.name} is damaged"):
+        train(history, recipe)
+
+
+def test_a_job_without_gpus_leaves_the_nodes_own_alone(job, monkeypatch):
+    monkeypatch.setattr("torch.cuda.is_available", lambda: True)
+    job.job_id, job.gpus = "7", 0
+    from logisched_workloads.devices import use_allocation
+
+    assert use_allocation().type == "cpu"
 
 
 def test_an_item_without_demand_is_forecast_none_and_its_name_stays_text(tmp_path):

@@ -6,10 +6,11 @@ import shutil
 from importlib.resources import files
 from pathlib import Path
 
+import numpy as np
 import pytest
 from PIL import Image
 
-from logisched import Vision
+from logisched import Job, Vision
 from logisched.model.errors import InputError
 from logisched_workloads.vision import DEFAULT_MODEL, Count, count_images, fetch_model, find_images
 from logisched_workloads.vision.images import open_image
@@ -82,6 +83,30 @@ def test_folders_are_searched_for_images_only(tmp_path):
         find_images([tmp_path / "typo"])
 
 
+def test_linked_folders_are_searched_once(tmp_path):
+    for name in ("yard", "elsewhere"):
+        (tmp_path / name).mkdir()
+    (tmp_path / "elsewhere/a.png").touch()
+    (tmp_path / "yard/gate").symlink_to(tmp_path / "elsewhere")
+    (tmp_path / "yard/loop").symlink_to(tmp_path / "yard")
+    assert find_images([tmp_path / "yard"]) == [tmp_path / "yard/gate/a.png"]
+
+
+def test_ctrl_c_names_the_whole_array(local_client, tmp_path, monkeypatch):
+    def interrupted(job, timeout=None):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr("logisched_workloads.vision.counting.count_image", lambda image, **_: 0)
+    for name in ("a.png", "b.png", "config.json"):
+        (tmp_path / name).touch()
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt) as stopped:
+        patch.setattr(Job, "exception", interrupted)
+        count_images(local_client, [tmp_path], Vision(gpus=0), model=tmp_path, shards=2)
+    [array] = local_client.jobs(since="1h")
+    assert stopped.value.__notes__ == [f"The work goes on; `logisched cancel {array.id}` ends it."]
+    assert array.result(timeout=120) == [0, 0]
+
+
 def test_a_phone_photo_is_turned_upright(tmp_path):
     exif = Image.Exif()
     exif[0x0112] = 6
@@ -90,9 +115,27 @@ def test_a_phone_photo_is_turned_upright(tmp_path):
     assert (image.size, image.mode) == ((20, 40), "RGB")
 
 
-def test_sixteen_bit_grey_keeps_its_brightness(tmp_path):
-    Image.new("I;16", (8, 8), 0x4000).save(tmp_path / "thermal.png")
-    assert open_image(tmp_path / "thermal.png").getpixel((0, 0)) == (64, 64, 64)
+def test_a_photo_is_turned_upright_despite_a_damaged_tag(tmp_path):
+    exif = Image.Exif()
+    exif[0x0112], exif[0x010F] = 6, "Camera"
+    text_for_a_number = exif.tobytes().replace(b"\x01\x0f", b"\x01\x00")
+    Image.new("RGB", (40, 20)).save(tmp_path / "a.jpg", exif=text_for_a_number)
+    assert open_image(tmp_path / "a.jpg").size == (20, 40)
+
+
+@pytest.mark.parametrize(
+    ("name", "levels", "kind"),
+    [
+        ("full.png", [0, 13107, 65535], "u2"),
+        ("twelve-bit.png", [0, 819, 4095], "u2"),
+        ("thermal.tif", [7000, 7200, 8000], ">u2"),
+        ("wide.tif", [-500, 0, 2000], "i4"),
+        ("celsius.tif", [np.nan, 0.2, 1, 0], "f4"),
+    ],
+)
+def test_deep_grey_is_neither_black_nor_white(tmp_path, name, levels, kind):
+    Image.fromarray(np.array([levels], dtype=kind)).save(tmp_path / name)
+    assert np.asarray(open_image(tmp_path / name))[0, :3, 0].tolist() == [0, 51, 255]
 
 
 @pytest.mark.parametrize(

@@ -28,10 +28,12 @@ def dispatch(
     at: Annotated[str | None, typer.Option(help="The time now, such as 10:30.")] = None,
     served: Annotated[
         list[str] | None,
-        typer.Option(help="A stop already served; repeatable. By default, those due by --at."),
+        typer.Option(
+            metavar="STOP", help="Already served; repeatable. By default, those due by --at."
+        ),
     ] = None,
     lost: Annotated[
-        list[str] | None, typer.Option(help="A vehicle out of service; repeatable.")
+        list[str] | None, typer.Option(metavar="VEHICLE", help="Out of service; repeatable.")
     ] = None,
     seeds: Annotated[int, typer.Option(min=1, max=64, help="Searches, one CPU each.")] = 2,
     seconds: Annotated[float | None, typer.Option(min=0, help="Search no longer.")] = None,
@@ -48,9 +50,12 @@ def dispatch(
     from logisched.user_files import check_writable
     from logisched_workloads.dispatch import optimize
 
-    check_writable(out)
+    check_writable(out, draw)
+    if draw and draw.suffix.lower() not in (".png", ".svg", ".pdf"):
+        raise InputError(f"Cannot draw to {draw}: name a .png, .svg or .pdf file.")
     problem = _read_problem(stops, vehicles, speed, example)
     so_far = _read_progress(problem, current, at, served, lost)
+    so_far.check(problem)
     with Client(cluster=cluster, backend=backend) as client:
         job_class = client.job_class(class_name, name="dispatch", cpus=seeds, key=key)
         job = client.submit(job_class, optimize, problem, so_far, seconds=seconds, seeds=seeds)

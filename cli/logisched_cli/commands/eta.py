@@ -28,7 +28,7 @@ def example(
     days: Annotated[int, typer.Option(min=1, max=365, help="From 1 January on.")] = 90,
 ) -> None:
     """Write real trips to try it on: flights from New York in 2013."""
-    from logisched_workloads.eta.example import write_example
+    from logisched_workloads.eta import write_example
 
     with progress(f"Writing {out}"):
         count = write_example(out, days=days)
@@ -96,13 +96,14 @@ def nightly(
     """Retrain, validate and replace the live model, once a day. Prints the three job ids."""
     from logisched import Client
     from logisched_workloads import eta
+    from logisched_workloads.interrupts import naming_on_interrupt
 
     with Client(cluster=cluster, backend=backend) as client:
         night = eta.nightly(client, trips, models, name, day.date() if day else None)
         typer.echo("\n".join(job.id for job in night))
         if wait:
             for doing, job in zip(("Training", "Validating", "Rolling out"), night, strict=True):
-                with progress(f"{doing} in job {job.id}"):
+                with naming_on_interrupt(night), progress(f"{doing} in job {job.id}"):
                     job.result()
             say(f"It is live, with a mean error of {night.validate.result().error:.1f} min")
 

@@ -24,7 +24,17 @@ HandlerPath = Annotated[
 ]
 Replicas = Annotated[int, typer.Option(min=1, help="How many to keep warm.")]
 ClassName = Annotated[str, typer.Option("--class", help="The replicas' job class.")]
-Timeout = Annotated[float, typer.Option(min=0, help="Seconds to wait.")]
+
+
+def _seconds(duration: object) -> float:
+    from logisched.model.units import seconds
+
+    return seconds(f"{duration}s" if str(duration).isdecimal() else str(duration))
+
+
+Timeout = Annotated[
+    float, typer.Option(parser=_seconds, metavar="DURATION", help="Such as 90s or 5m.")
+]
 
 
 @app.command()

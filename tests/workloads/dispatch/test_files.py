@@ -1,10 +1,22 @@
+import re
+from contextlib import suppress
 from itertools import pairwise
 
 import pytest
 import vrplib
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
 
 from logisched.model.errors import InputError
-from logisched_workloads.dispatch import Place, Problem, Stop, read_clock, read_csv, read_vrplib
+from logisched_workloads.dispatch import (
+    Place,
+    Problem,
+    Stop,
+    optimize,
+    read_clock,
+    read_csv,
+    read_vrplib,
+)
 from tests.workloads.dispatch.checks import STOPS_CSV, VEHICLES_CSV
 
 VRPLIB = """\
@@ -127,8 +139,27 @@ def test_a_road_matrix_may_differ_by_direction(from_vrplib):
         ("2 3 4", "2 3 four", "no number"),
         ("1\n-1", "1\n2\n-1", "one of the nodes"),
         ("EUC_2D", "GEO", "type or format unknown"),
+        ("2 3 4", "2 3 1e308", "Every distance"),
+        pytest.param("EOF", "A_SECTION\n" * 21, "20 sections", id="sections"),
+        pytest.param("3 1 1\n", "3 1 1\n" * 3000, "limit is 3,000", id="rows"),
     ],
 )
 def test_a_bad_vrplib_file_is_refused_with_its_cause(from_vrplib, old, new, message):
     with pytest.raises(InputError, match=message):
         from_vrplib(VRPLIB.replace(old, new))
+
+
+ODD = ["", "0", "-1", "1e308", "1e-320", "nan", "9" * 400, "999:59", "x", "\n", ",", ":", '"', "²"]
+
+
+@settings(max_examples=150, suppress_health_check=list(HealthCheck))
+@given(st.sampled_from([VRPLIB, STOPS_CSV]), st.data())
+def test_a_mangled_file_is_planned_or_refused(from_csv, from_vrplib, text, data):
+    parts = re.findall(r"[\w.]+|.", text, re.DOTALL)
+    for _ in range(2):
+        parts[data.draw(st.integers(0, len(parts) - 1))] = data.draw(st.sampled_from(ODD))
+    with suppress(InputError):
+        problem = (from_vrplib if text == VRPLIB else from_csv)("".join(parts))
+        plan = optimize(problem, seeds=1, seconds=0)
+        served = sum(len(route.visits) for route in plan.routes)
+        assert served + len(plan.unserved) == len(problem.stops)

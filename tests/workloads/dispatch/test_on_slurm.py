@@ -41,11 +41,18 @@ def test_a_day_is_planned_and_replanned_through_the_cli(tmp_path):
     assert broken not in (visits["clinic"][0], visits["cafe"][0])
 
 
-def test_a_mistake_is_a_message_and_no_job(tmp_path):
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("stops.csv", "A CSV of stops needs --vehicles, the CSV of vehicles."),
+        ("--example --lost van-99", "There is no vehicle van-99."),
+        ("--example --draw routes", "Cannot draw to routes: name a .png, .svg or .pdf file."),
+    ],
+)
+def test_a_mistake_is_a_message_and_no_job(tmp_path, arguments, message):
     (tmp_path / "stops.csv").write_text(STOPS_CSV)
-    refused = dispatch(tmp_path, "stops.csv")
-    assert refused.returncode == 64
-    assert refused.stderr == "Error: A CSV of stops needs --vehicles, the CSV of vehicles.\n"
+    refused = dispatch(tmp_path, arguments)
+    assert (refused.returncode, refused.stderr) == (64, f"Error: {message}\n")
 
 
 def plan_with_deadline(problem):

@@ -137,6 +137,15 @@ def test_a_mistyped_id_is_refused(news):
         optimize(problem, Progress(solve(problem), **news))
 
 
+def test_a_search_time_that_is_no_number_cannot_lift_the_deadline():
+    with pytest.raises(InputError, match="0 or more seconds"):
+        optimize(along_a_road(), seconds=float("nan"))
+
+
+def test_a_vanishing_capacity_is_none():
+    assert list(solve(Problem([stop("a", 1)], [van(capacity=1e-320)])).unserved) == ["a"]
+
+
 def test_a_deadline_spent_in_the_queue_still_gives_a_whole_plan(monkeypatch):
     monkeypatch.setattr(logisched.current(), "deadline", time.time())
     problem = example(300)

@@ -1,6 +1,6 @@
 """Plan and re-plan vehicle routes, inside the Dispatch class's deadline."""
 
-from logisched.model.errors import extra
+from logisched import extra
 
 with extra("dispatch"):
     from logisched_workloads.dispatch.clock import read_clock, show_clock

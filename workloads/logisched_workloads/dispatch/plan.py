@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Literal
 
-from pydantic import BaseModel, ValidationError, computed_field
+from pydantic import BaseModel, Field, ValidationError, computed_field
 
 from logisched import InputError
 from logisched.user_files import read_bytes, write_file
@@ -25,11 +25,11 @@ class Visit(Leg, frozen=True):
     served: bool = False
 
 
-class Route(BaseModel, frozen=True):
+class Route(BaseModel, frozen=True, allow_inf_nan=False):
     """One trip from a vehicle's depot. A lost vehicle's trip has no drive `home`."""
 
     vehicle: Vehicle
-    visits: list[Visit]
+    visits: list[Visit] = Field(min_length=1)
     home: Leg | None
 
     @property

@@ -77,8 +77,9 @@ class Problem:
         _check_ids("vehicle", [vehicle.id for vehicle in self.vehicles], MAX_VEHICLES)
         if not 0 < self.speed < _LARGEST_NUMBER:
             raise InputError(f"The speed must be above 0, not {self.speed}.")
-        if self.matrix is not None and not ((self.matrix >= 0) & np.isfinite(self.matrix)).all():
-            raise InputError("The distance matrix holds a negative or missing distance.")
+        matrix = self.matrix
+        if matrix is not None and not ((matrix >= 0) & (matrix < _LARGEST_NUMBER)).all():
+            raise InputError("Every distance in the matrix must be a number from 0 to 10^12.")
         widest, tallest = (180, 90) if self.geometry == "globe" else (_LARGEST_NUMBER,) * 2
         places = [(f"Stop {stop.id!r}", stop.place) for stop in self.stops]
         places += [(f"Vehicle {vehicle.id!r}", vehicle.depot) for vehicle in self.vehicles]

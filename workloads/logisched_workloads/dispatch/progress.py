@@ -37,6 +37,14 @@ class Progress:
                 f"served at {show_clock(max(made))}."
             )
 
+    def check(self, problem: Problem) -> None:
+        """Refuse news that does not fit these stops and vehicles. Do this before submitting."""
+        if self.plan.geometry != problem.geometry:
+            raise InputError("The current plan and the stops use different kinds of coordinates.")
+        vehicles = [*problem.vehicles, *(route.vehicle for route in self.plan.routes)]
+        if unknown := set(self.lost) - {vehicle.id for vehicle in vehicles} - set(self.plan.lost):
+            raise InputError(f"There is no vehicle {', '.join(sorted(unknown))}.")
+
     def is_served(self, visit: Visit) -> bool:
         """Whether this visit of the current plan has been made."""
         if self.served is not None:
@@ -85,14 +93,10 @@ def assess(problem: Problem, progress: Progress | None) -> Situation:
     """Split the current plan into what stays as it is and what can still change."""
     if progress is None:
         return Situation([], list(map(Start, problem.vehicles)), list(problem.stops), [])
-    if progress.plan.geometry != problem.geometry:
-        raise InputError("The current plan and the stops use different kinds of coordinates.")
+    progress.check(problem)
     fleet = {vehicle.id: vehicle for vehicle in problem.vehicles}
     last_trips = {route.vehicle.id: route for route in progress.plan.routes}
     lost = {*progress.plan.lost, *progress.lost}
-    if unknown := set(progress.lost) - {*fleet, *last_trips, *progress.plan.lost}:
-        raise InputError(f"There is no vehicle {', '.join(sorted(unknown))}.")
-
     now = progress.now or 0
     orders = {stop.id for stop in problem.stops}
     starts = {name: Start(vehicle, now) for name, vehicle in fleet.items() if name not in lost}

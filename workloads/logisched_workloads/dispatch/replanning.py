@@ -33,6 +33,8 @@ def optimize(
     job = logisched.current()
     if seeds is not None and not 1 <= seeds <= MAX_SEEDS:
         raise InputError(f"The number of seeds must be from 1 to {MAX_SEEDS}, not {seeds}.")
+    if seconds is not None and not seconds >= 0:
+        raise InputError(f"The search needs 0 or more seconds, not {seconds}.")
     until = math.inf if seconds is None else time.time() + seconds
     if job.deadline is not None:
         until = min(until, job.deadline - HANDOVER_SECONDS)

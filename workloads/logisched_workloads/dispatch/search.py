@@ -24,7 +24,7 @@ class _Scale:
     """PyVRP counts in integers. Needs round up and allowances down, so plans stay feasible."""
 
     def __init__(self, amounts: Iterable[float | None], top: float) -> None:
-        largest = max(filter(None, amounts), default=1)
+        largest = max(1e-9, max(filter(None, amounts), default=1))
         self.factor = 10.0 ** math.floor(math.log10(top / largest))
 
     def up(self, amount: ArrayLike) -> Any:

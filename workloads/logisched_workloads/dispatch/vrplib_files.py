@@ -22,6 +22,9 @@ from logisched_workloads.dispatch.problem import (
 )
 
 MAX_BYTES = 20 * 2**20
+MAX_LINES = 1_000_000
+_MAX_SECTIONS = 20
+_TOO_MANY = f"the limit is {MAX_STOPS:,} stops and {MAX_VEHICLES:,} vehicles."
 
 _REQUIRED = {"dimension", "capacity", "demand", "edge_weight_type"}
 _OPTIONAL = {"depot", "vehicles", "node_coord", "edge_weight", "time_window", "service_time"}
@@ -32,22 +35,31 @@ _DISPLAY = {"display_data", "display_data_type"}
 def read_vrplib(path: Path | str) -> Problem:
     """Read a CVRP or VRPTW instance with one depot. A stop's id is its node number."""
     try:
-        text = read_bytes(path, MAX_BYTES).decode("utf-8-sig")
-        _check_numbering(text)
-        return _problem(parse_vrplib(text, compute_edge_weights=False))
+        lines = _checked_lines(read_bytes(path, MAX_BYTES).decode("utf-8-sig"))
+        with np.errstate(all="ignore"):  # Problem refuses what overflows
+            return _problem(parse_vrplib("\n".join(lines), compute_edge_weights=False))
     except InputError:
         raise
     except (ValueError, RuntimeError, TypeError, IndexError, OverflowError) as error:
         raise InputError(f"Cannot read {path} as VRPLIB: {error}") from None
 
 
-def _check_numbering(text: str) -> None:
-    # vrplib drops the node numbers, so rows out of order would go to the wrong stops.
-    for title, *rows in group_specifications_and_sections(text2lines(text))[1]:
-        if not title.startswith(("DEPOT", "EDGE_WEIGHT")):
-            for number, row in enumerate(rows, start=1):
-                if row.split()[0] != str(number):
-                    raise ValueError(f"{title} has {row!r} where node {number} belongs.")
+def _checked_lines(text: str) -> list[str]:
+    """vrplib takes quadratic time or memory in sections, nodes and runs of spaces."""
+    lines = text2lines(text)
+    if len(lines) > MAX_LINES or text.count("_SECTION") > _MAX_SECTIONS:
+        raise ValueError(f"the limit is {MAX_LINES:,} lines and {_MAX_SECTIONS} sections.")
+    lines = [" ".join(line.split()) for line in lines]
+    for title, *rows in group_specifications_and_sections(lines)[1]:
+        if title.startswith(("DEPOT", "EDGE_WEIGHT")):
+            continue
+        if len(rows) - 1 > MAX_STOPS:
+            raise ValueError(_TOO_MANY)
+        # vrplib drops the node numbers, so rows out of order would go to the wrong stops.
+        for number, row in enumerate(rows, start=1):
+            if row.split()[0] != str(number):
+                raise ValueError(f"{title} has {row!r} where node {number} belongs.")
+    return lines
 
 
 def _problem(fields: dict[str, Any]) -> Problem:
@@ -58,7 +70,7 @@ def _problem(fields: dict[str, Any]) -> Problem:
     size = int(fields["dimension"])
     fleet_size = int(fields.get("vehicles", size - 1))
     if size - 1 > MAX_STOPS or fleet_size > MAX_VEHICLES:
-        raise ValueError(f"the limit is {MAX_STOPS:,} stops and {MAX_VEHICLES:,} vehicles.")
+        raise ValueError(_TOO_MANY)
     depot, *other_depots = np.ravel(fields.get("depot", 0)).tolist() or [0]
     if other_depots or depot not in range(size):
         raise ValueError("DEPOT_SECTION must name one of the nodes.")

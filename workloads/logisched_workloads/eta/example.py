@@ -8,8 +8,8 @@ from datetime import datetime, timedelta
 from importlib import metadata
 from pathlib import Path
 
-from logisched.model.errors import InputError
-from logisched.user_files import write_file
+from logisched import InputError
+from logisched.user_files import check_writable, write_file
 
 COLUMNS = (
     *("origin", "destination", "carrier"),
@@ -19,6 +19,7 @@ COLUMNS = (
 
 def write_example(path: Path | str, *, days: int = 365, every: int = 1) -> int:
     """Write every `every`-th flight of the year's first `days` as a trips CSV. Returns how many."""
+    check_writable(Path(path))
     if Path(path).exists():
         raise InputError(f"Cannot write {path}: it exists, and may hold your own trips.")
     rows = list(_flights(days))[::every]

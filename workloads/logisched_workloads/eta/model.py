@@ -1,5 +1,6 @@
 """Gradient-boosted quantiles of a trip's delay."""
 
+import hashlib
 import random
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
@@ -8,10 +9,9 @@ from pathlib import Path
 from statistics import fmean
 from typing import Literal, Self
 
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel, Field, ValidationError
 
-from logisched.model.errors import InputError, extra
-from logisched.serving import Handler
+from logisched import Handler, InputError, extra
 from logisched.user_files import read_bytes, write_file
 from logisched_workloads.eta.trips import Arrival, FinishedTrip, Trip, read_trips
 
@@ -46,7 +46,9 @@ class Model(BaseModel):
     """A number for each place and carrier."""
     boosters: list[str] = []
     """For P50 and P90, in LightGBM's text format."""
-    p90_margin: float = 0.0
+    checksum: str | None = None
+    """Of the boosters. LightGBM can crash the process on a damaged tree."""
+    p90_margin: float = Field(default=0.0, gt=-1e7, lt=1e7)
 
 
 class Predictor(Handler[Trip, Arrival]):
@@ -60,13 +62,24 @@ class Predictor(Handler[Trip, Arrival]):
     def from_file(cls, path: Path | str) -> Self:
         """The predictor that `train` saved."""
         try:
-            return cls(Model.model_validate_json(read_bytes(path)))
+            model = Model.model_validate_json(read_bytes(path))
         except ValidationError:
             raise InputError(f"{path} is not a model from `logisched eta train`.") from None
+        try:
+            cls(model).load()  # on a copy, so that the trees are not shipped twice
+        except InputError as error:
+            raise InputError(f"{path}: {error}") from None
+        return cls(model)
 
     def load(self) -> None:
         """Build the trees."""
-        self._boosters = [lightgbm.Booster(model_str=text) for text in self.model.boosters]
+        texts = self.model.boosters
+        if len(texts) != 2 or self.model.checksum not in (None, _checksum(texts)):
+            raise InputError("The model's trees are missing or damaged.")
+        try:
+            self._boosters = [lightgbm.Booster(model_str=text) for text in texts]
+        except lightgbm.basic.LightGBMError as error:
+            raise InputError(f"The model's trees are damaged: {error}") from None
 
     def __call__(self, trip: Trip, /) -> Arrival:
         """When one trip will arrive."""
@@ -74,6 +87,8 @@ class Predictor(Handler[Trip, Arrival]):
 
     def batch(self, requests: list[Trip]) -> list[Arrival]:
         """When each of these trips will arrive."""
+        if not requests:
+            return []
         if not self._boosters:
             self.load()
         features = np.array([_features(trip, self.model) for trip in requests])
@@ -127,6 +142,7 @@ def fit(finished: Sequence[FinishedTrip]) -> Model:
     middle = _boost(features, delays, 0.5)
     high = _boost(features[~spare], delays[~spare], 0.9)
     model.boosters = [middle.model_to_string(), high.model_to_string()]
+    model.checksum = _checksum(model.boosters)
     if spare.any():
         misses = delays[spare] - high.predict(features[spare], num_threads=1)
         model.p90_margin = float(np.quantile(misses, 0.9))
@@ -160,6 +176,10 @@ def _boost(features: np.ndarray, delays: np.ndarray, quantile: float) -> lightgb
     }
     data = lightgbm.Dataset(features, delays, categorical_feature=[0, 1, 2])
     return lightgbm.train(settings, data, num_boost_round=80)
+
+
+def _checksum(boosters: list[str]) -> str:
+    return hashlib.sha256("".join(boosters).encode()).hexdigest()
 
 
 def _features(trip: Trip, model: Model) -> list[float]:

@@ -4,8 +4,8 @@ from datetime import date
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from logisched import Analytics, Client, Fill, Job
-from logisched.model.errors import LogischedError
+from logisched import Analytics, Client, Fill, Job, LogischedError
+from logisched.user_files import check_writable
 from logisched_workloads.eta.model import Predictor, Score, score, split_by_day, train
 from logisched_workloads.eta.trips import Arrival, read_trips
 
@@ -36,15 +36,20 @@ def nightly(
     """Submit a day's jobs and return. Running it again that day repeats only those that failed."""
     run = f"{service}-{day or date.today()}"
     trips_file, model_file = Path(trips_file).absolute(), Path(models, f"{run}.json").absolute()
+    check_writable(model_file)
 
     def step(name: str) -> dict[str, Any]:
         return {"name": f"{service}-{name}", "key": f"{run}-{name}", "retry_failed": True}
 
-    trained = client.submit(Fill(memory="4G", **step("train")), train, trips_file, model_file)
-    checking = Analytics(memory="4G", after=[trained], **step("validate"))
-    checked = client.submit(checking, validate, trips_file, model_file, service)
-    rolling = Analytics(after=[checked], **step("roll-out"))
-    return Night(trained, checked, client.submit(rolling, roll_out, model_file, service))
+    try:
+        trained = client.submit(Fill(memory="4G", **step("train")), train, trips_file, model_file)
+        checking = Analytics(memory="4G", after=[trained], **step("validate"))
+        checked = client.submit(checking, validate, trips_file, model_file, service)
+        rolling = Analytics(after=[checked], **step("roll-out"))
+        return Night(trained, checked, client.submit(rolling, roll_out, model_file, service))
+    except (KeyboardInterrupt, LogischedError) as stop:
+        stop.add_note("Any jobs submitted so far go on: see `logisched list`. A rerun joins them.")
+        raise
 
 
 def validate(trips_file: Path, model_file: Path, service: str) -> Score:

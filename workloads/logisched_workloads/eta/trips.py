@@ -1,15 +1,16 @@
 """Trips: the service's request and reply, and the CSV that it learns from."""
 
 from dataclasses import dataclass
-from datetime import datetime
+from datetime import datetime, timedelta
 from pathlib import Path
 
 from pydantic import ConfigDict
 
-from logisched.model.errors import InputError
+from logisched import InputError
 from logisched.tables import read_table
 
-MIXED_ZONES = "either all times carry a time zone or none does."
+YEARS = range(1900, 2200)
+LONGEST_TRIP = timedelta(days=366)
 
 
 @dataclass(slots=True, kw_only=True)
@@ -26,11 +27,9 @@ class Trip:
     carrier: str = ""
 
     def __post_init__(self) -> None:
-        times = self.scheduled_departure, self.scheduled_arrival, self.departure
-        if len({time.tzinfo is None for time in times if time}) > 1:
-            raise ValueError(MIXED_ZONES)
+        _check_times(self.scheduled_departure, self.scheduled_arrival, self.departure)
         if self.scheduled_arrival < self.scheduled_departure:
-            raise ValueError("scheduled_arrival is before scheduled_departure.")
+            raise InputError("scheduled_arrival is before scheduled_departure.")
 
 
 @dataclass(slots=True)
@@ -39,6 +38,11 @@ class FinishedTrip:
 
     trip: Trip
     arrival: datetime
+
+    def __post_init__(self) -> None:
+        _check_times(self.trip.scheduled_departure, self.arrival)
+        if self.trip.departure and self.arrival < self.trip.departure:
+            raise InputError("arrival is before departure.")
 
 
 @dataclass(slots=True)
@@ -71,9 +75,6 @@ def read_trips(path: Path | str) -> list[FinishedTrip]:
     for row, (origin, destination, carrier, start, end, departure, arrival) in enumerate(columns):
         if arrival is None:
             continue  # cancelled, or still under way
-        first = finished[0].arrival if finished else arrival
-        if len({time.tzinfo is None for time in (first, start, arrival)}) > 1:
-            raise table.error(row, MIXED_ZONES)
         try:
             trip = Trip(
                 origin=origin,
@@ -83,11 +84,25 @@ def read_trips(path: Path | str) -> list[FinishedTrip]:
                 scheduled_arrival=end,
                 departure=departure,
             )
-        except ValueError as error:
+            finished.append(FinishedTrip(trip, arrival))
+            _check_zones(finished[0].arrival, arrival)
+        except InputError as error:
             raise table.error(row, str(error)) from None
-        if departure and arrival < departure:
-            raise table.error(row, "arrival is before departure.")
-        finished.append(FinishedTrip(trip, arrival))
     if not finished:
         raise InputError(f"No trip in {path} has an arrival.")
     return sorted(finished, key=lambda each: each.trip.scheduled_departure)
+
+
+def _check_times(start: datetime, *others: datetime | None) -> None:
+    """Databases write dates such as 9999-12-31 and 1970-01-01 for "unknown"."""
+    if start.year not in YEARS:
+        raise InputError(f"the year must be from {YEARS[0]} to {YEARS[-1]}, not {start.year}.")
+    for other in filter(None, others):
+        _check_zones(start, other)
+        if abs(other - start) > LONGEST_TRIP:
+            raise InputError(f"{other} is over a year from the scheduled departure, {start}.")
+
+
+def _check_zones(one: datetime, other: datetime) -> None:
+    if (one.tzinfo is None) != (other.tzinfo is None):
+        raise InputError("either all times carry a time zone or none does.")

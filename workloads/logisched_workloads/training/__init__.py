@@ -1,6 +1,6 @@
 """Forecast daily demand with a network trained by PyTorch DDP, which survives preemption."""
 
-from logisched.model.errors import extra
+from logisched import extra
 
 with extra("training"):
     from logisched_workloads.training.forecast import Forecast, Recipe, train

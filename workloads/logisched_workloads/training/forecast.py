@@ -37,6 +37,8 @@ class Recipe(BaseModel, frozen=True, extra="forbid"):
                 f"Forecasting {self.horizon} days needs {needed} days of history, "
                 f"and there are {history.days}."
             )
+        if (date.max - history.first_day).days < history.days + self.horizon:
+            raise InputError(f"There are no days to forecast after {date.max}.")
 
 
 @dataclass(frozen=True)

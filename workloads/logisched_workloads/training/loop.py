@@ -4,12 +4,13 @@ import hashlib
 import io
 import math
 import time
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
 
 import logisched
-from logisched.model.errors import extra
+from logisched import extra
 from logisched.user_files import write_file
 from logisched_workloads.training.forecast import Forecast, Recipe
 from logisched_workloads.training.history import History
@@ -20,23 +21,24 @@ with extra("training"):
     from torch import distributed
     from torch.nn.parallel import DistributedDataParallel
 
+    from logisched_workloads.devices import use_allocation
+
 CHECKPOINT_VERSION = 1
 
 
 def run(history: History, recipe: Recipe) -> Forecast:
     """Train as one rank of the current job."""
     job = logisched.current()
-    torch.set_num_threads(job.cpus)  # torch would otherwise take every core of the node
     torch.manual_seed(recipe.seed)
-    device = _device(job.local_rank)
+    device = use_allocation()
     examples = Examples(history, recipe, device)
     network = Network(recipe).to(device)
     optimizer = torch.optim.AdamW(network.parameters(), recipe.learning_rate)
     checkpoint = job.checkpoints / f"forecast-{_fingerprint(history, recipe)}.pt"
-    first_step = _restore(checkpoint, network, optimizer)
 
     if job.world_size > 1:
         distributed.init_process_group("nccl" if device.type == "cuda" else "gloo")
+    first_step = _restore(checkpoint, network, optimizer)
     # The DDP wrapper lives in _fit, so it is freed before the group. Gloo can deadlock otherwise.
     finished = _fit(network, optimizer, examples, recipe, first_step, checkpoint)
     if job.world_size > 1:
@@ -75,11 +77,16 @@ def _fit(
     saved_at = time.monotonic()
     for step in range(first_step, recipe.steps):
         stopping = _on_any_rank(job.should_stop(), examples.device)
-        if job.rank == 0 and (stopping or time.monotonic() - saved_at >= recipe.checkpoint_seconds):
-            _save(checkpoint, network, optimizer, step)
-            saved_at = time.monotonic()
         if stopping:
+            if job.rank == 0:
+                _save(checkpoint, network, optimizer, step)
             return False
+        if job.rank == 0 and time.monotonic() - saved_at >= recipe.checkpoint_seconds:
+            try:
+                _save(checkpoint, network, optimizer, step)
+            except logisched.InputError as error:  # a disk that is full now may not be at the end
+                _log(f"Going on without a new checkpoint. {error}")
+            saved_at = time.monotonic()
         for group in optimizer.param_groups:
             group["lr"] = recipe.learning_rate * math.cos(math.pi / 2 * step / recipe.steps) ** 2
         optimizer.zero_grad()
@@ -87,17 +94,13 @@ def _fit(
         loss.backward()  # type: ignore[no-untyped-call]
         optimizer.step()
         if job.rank == 0 and step % max(1, recipe.steps // 20) == 0:
-            print(f"step {step} of {recipe.steps}: loss {loss.item():.4f}")
+            _log(f"step {step} of {recipe.steps}: loss {loss.item():.4f}")
     return True
 
 
-def _device(local_rank: int) -> torch.device:
-    if not torch.cuda.is_available():
-        return torch.device("cpu")
-    # A task sees either all of the node's GPUs or, where the site binds them, only its own.
-    device = torch.device("cuda", local_rank % torch.cuda.device_count())
-    torch.cuda.set_device(device)
-    return device
+def _log(message: str) -> None:
+    with suppress(OSError):  # the log is on that disk too
+        print(message)
 
 
 def _on_any_rank(flag: bool, device: torch.device) -> bool:
@@ -127,9 +130,16 @@ def _save(path: Path, network: Network, optimizer: torch.optim.Optimizer, step: 
 
 def _restore(path: Path, network: Network, optimizer: torch.optim.Optimizer) -> int:
     """Load the checkpoint if there is one, and return the step to go on with."""
-    if not path.exists():
+    # Rank 0 reads it for all: over NFS, others may see an older one, and start at another step.
+    saved = [path.read_bytes() if logisched.current().rank == 0 and path.exists() else None]
+    if distributed.is_initialized():
+        distributed.broadcast_object_list(saved)
+    if saved[0] is None:
         return 0
-    state = torch.load(path, map_location="cpu", weights_only=True)
+    try:
+        state = torch.load(io.BytesIO(saved[0]), map_location="cpu", weights_only=True)
+    except Exception as error:  # torch raises many kinds
+        raise logisched.InputError(f"The checkpoint {path} is damaged: {error!r}") from None
     if state.get("version") != CHECKPOINT_VERSION:
         raise logisched.InputError(f"{path} was written by another release of logisched.")
     network.load_state_dict(state["network"])

@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from logisched.model.errors import extra
+from logisched import extra
 from logisched_workloads.training.forecast import Recipe
 from logisched_workloads.training.history import History
 

@@ -1,14 +1,15 @@
 """Share images out over a job array, and gather what each shows."""
 
 import math
+import os
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import partial
+from itertools import islice
 from pathlib import Path
 
-import logisched
-from logisched import Client, InputError, JobClass, Vision
-from logisched.model.errors import extra
+from logisched import Client, InputError, JobClass, Vision, extra
+from logisched_workloads.interrupts import naming_on_interrupt
 
 DEFAULT_MODEL = "facebook/detr-resnet-50"
 DEFAULT_THRESHOLD = 0.8
@@ -17,23 +18,16 @@ SHARD_SIZE = 100
 """Enough images to be worth loading the model for, and few enough for the class's time limit."""
 
 PEOPLE = frozenset({"person", "pedestrian", "worker"})
-VEHICLES = frozenset(
-    {
-        "bicycle",
-        "bus",
-        "car",
-        "forklift",
-        "motorbike",
-        "motorcycle",
-        "trailer",
-        "train",
-        "truck",
-        "van",
-    }
-)
+VEHICLES = frozenset({
+    "bicycle", "bus", "car", "forklift", "motorbike", "motorcycle", "trailer", "train", "truck",
+    "van",
+})  # fmt: skip
 
 # With formats that cannot be read, so that such a photo is reported rather than passed over.
-_SUFFIXES = {".jpg", ".jpeg", ".png", ".webp", ".bmp", ".tif", ".tiff", ".gif", ".heic", ".avif"}
+_SUFFIXES = (
+    *(".jpg", ".jpeg", ".jfif", ".png", ".webp", ".bmp", ".tif", ".tiff"),
+    *(".gif", ".heic", ".heif", ".avif", ".jxl", ".dng"),
+)
 
 
 @dataclass(frozen=True)
@@ -58,10 +52,10 @@ def count_image(image: Path, model: Path, threshold: float = DEFAULT_THRESHOLD) 
         picture = open_image(image)
     except InputError as error:
         return Count(image, error=str(error))
-    detector = load_detector(model, logisched.current().cpus)
+    detector = load_detector(model)
     found = detector.detect(picture, threshold)
     people, vehicles = (sum(found[label] for label in kind) for kind in (PEOPLE, VEHICLES))
-    return Count(image, people, vehicles, dict(found), detector.device)
+    return Count(image, people, vehicles, dict(found), detector.device.type)
 
 
 def count_images(
@@ -86,13 +80,14 @@ def count_images(
     pack = math.ceil(len(paths) / shards) if shards else SHARD_SIZE
     counts, failure = [], None
     jobs = client.submit_map(job_class or Vision(memory="4G"), count, paths, pack=pack)
-    for path, job in zip(paths, jobs, strict=True):
-        if error := job.exception():  # the other images keep their counts
-            failure = failure or error
-            counts.append(Count(path, error=str(error).partition("\n")[0] or repr(error)))
-        else:
-            counts.append(job.result())
-        on_progress(len(counts))
+    with naming_on_interrupt(jobs):
+        for path, job in zip(paths, jobs, strict=True):
+            if error := job.exception():  # the other images keep their counts
+                failure = failure or error
+                counts.append(Count(path, error=str(error).partition("\n")[0] or repr(error)))
+            else:
+                counts.append(job.result())
+            on_progress(len(counts))
     if failure and all(each.error for each in counts):
         raise failure
     return counts
@@ -103,8 +98,8 @@ def find_images(places: Iterable[Path | str]) -> list[Path]:
     named = list(map(Path, [places] if isinstance(places, str | Path) else places))
     found: dict[Path, None] = {}
     for place in named:
-        for path in _images_below(place) if place.is_dir() else [place]:
-            found[path.absolute()] = None
+        below = islice(_images_below(place), MAX_IMAGES + 1) if place.is_dir() else [place]
+        found |= dict.fromkeys(path.absolute() for path in below)
         if len(found) > MAX_IMAGES:
             raise InputError(f"There are more images than the limit of {MAX_IMAGES:,}.")
     if not any(path.exists() for path in found):
@@ -112,11 +107,20 @@ def find_images(places: Iterable[Path | str]) -> list[Path]:
     return list(found)
 
 
-def _images_below(folder: Path) -> Iterator[Path]:
-    for path in sorted(folder.rglob("*")):
-        hidden = any(part.startswith(".") for part in path.relative_to(folder).parts)
-        if path.suffix.lower() in _SUFFIXES and not hidden and not path.is_dir():
-            yield path
+def _images_below(top: Path) -> Iterator[Path]:
+    def refuse(error: OSError) -> None:  # or its images would be missing, and nobody would know
+        raise InputError(f"Cannot search {error.filename}: {error.strerror}.")
+
+    seen = set()
+    for folder, folders, files in os.walk(top, onerror=refuse, followlinks=True):
+        if (real := os.path.realpath(folder)) in seen:  # links may lead in a circle
+            folders.clear()
+            continue
+        seen.add(real)
+        folders[:] = sorted(name for name in folders if not name.startswith("."))
+        for name in sorted(files):
+            if name.lower().endswith(_SUFFIXES) and not name.startswith("."):
+                yield Path(folder, name)
 
 
 def fetch_model(model: Path | str, cache: Path) -> Path:

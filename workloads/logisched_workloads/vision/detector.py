@@ -6,8 +6,7 @@ from collections import Counter
 from pathlib import Path
 from typing import Any
 
-from logisched import InputError
-from logisched.model.errors import extra
+from logisched import InputError, extra
 
 with extra("vision"):
     import torch
@@ -16,16 +15,17 @@ with extra("vision"):
     from safetensors import SafetensorError
     from safetensors.torch import load_file
 
+    from logisched_workloads.devices import use_allocation
+
 _RESNET_DEPTHS = {"resnet50": [3, 4, 6, 3], "resnet101": [3, 4, 23, 3]}
 
 
 class Detector:
     """Any object detection model that `transformers` can load from a folder."""
 
-    def __init__(self, folder: Path, threads: int) -> None:
-        torch.set_num_threads(threads)  # torch would otherwise take every core of the node
+    def __init__(self, folder: Path) -> None:
         transformers.logging.disable_progress_bar()  # type: ignore[no-untyped-call]
-        self.device = "cuda" if torch.cuda.is_available() else "cpu"
+        self.device = use_allocation()
         try:
             self._model = _load_model(folder).to(self.device).eval()
             self._processor = transformers.AutoImageProcessor.from_pretrained(folder)
