@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from logisched import Job, Vision
+from logisched import Vision
 from logisched.model.errors import InputError
 from logisched_workloads.vision import DEFAULT_MODEL, Count, count_images, fetch_model, find_images
 from logisched_workloads.vision.images import open_image
@@ -90,21 +90,6 @@ def test_linked_folders_are_searched_once(tmp_path):
     (tmp_path / "yard/gate").symlink_to(tmp_path / "elsewhere")
     (tmp_path / "yard/loop").symlink_to(tmp_path / "yard")
     assert find_images([tmp_path / "yard"]) == [tmp_path / "yard/gate/a.png"]
-
-
-def test_ctrl_c_names_the_whole_array(local_client, tmp_path, monkeypatch):
-    def interrupted(job, timeout=None):
-        raise KeyboardInterrupt
-
-    monkeypatch.setattr("logisched_workloads.vision.counting.count_image", lambda image, **_: 0)
-    for name in ("a.png", "b.png", "config.json"):
-        (tmp_path / name).touch()
-    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt) as stopped:
-        patch.setattr(Job, "exception", interrupted)
-        count_images(local_client, [tmp_path], Vision(gpus=0), model=tmp_path, shards=2)
-    [array] = local_client.jobs(since="1h")
-    assert stopped.value.__notes__ == [f"The work goes on; `logisched cancel {array.id}` ends it."]
-    assert array.result(timeout=120) == [0, 0]
 
 
 def test_a_phone_photo_is_turned_upright(tmp_path):

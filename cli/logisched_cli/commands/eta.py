@@ -96,14 +96,13 @@ def nightly(
     """Retrain, validate and replace the live model, once a day. Prints the three job ids."""
     from logisched import Client
     from logisched_workloads import eta
-    from logisched_workloads.interrupts import naming_on_interrupt
 
     with Client(cluster=cluster, backend=backend) as client:
         night = eta.nightly(client, trips, models, name, day.date() if day else None)
         typer.echo("\n".join(job.id for job in night))
         if wait:
             for doing, job in zip(("Training", "Validating", "Rolling out"), night, strict=True):
-                with naming_on_interrupt(night), progress(f"{doing} in job {job.id}"):
+                with progress(f"{doing} in job {job.id}"):
                     job.result()
             say(f"It is live, with a mean error of {night.validate.result().error:.1f} min")
 

@@ -41,15 +41,11 @@ def nightly(
     def step(name: str) -> dict[str, Any]:
         return {"name": f"{service}-{name}", "key": f"{run}-{name}", "retry_failed": True}
 
-    try:
-        trained = client.submit(Fill(memory="4G", **step("train")), train, trips_file, model_file)
-        checking = Analytics(memory="4G", after=[trained], **step("validate"))
-        checked = client.submit(checking, validate, trips_file, model_file, service)
-        rolling = Analytics(after=[checked], **step("roll-out"))
-        return Night(trained, checked, client.submit(rolling, roll_out, model_file, service))
-    except (KeyboardInterrupt, LogischedError) as stop:
-        stop.add_note("Any jobs submitted so far go on: see `logisched list`. A rerun joins them.")
-        raise
+    trained = client.submit(Fill(memory="4G", **step("train")), train, trips_file, model_file)
+    checking = Analytics(memory="4G", after=[trained], **step("validate"))
+    checked = client.submit(checking, validate, trips_file, model_file, service)
+    rolling = Analytics(after=[checked], **step("roll-out"))
+    return Night(trained, checked, client.submit(rolling, roll_out, model_file, service))
 
 
 def validate(trips_file: Path, model_file: Path, service: str) -> Score:

@@ -9,7 +9,6 @@ from itertools import islice
 from pathlib import Path
 
 from logisched import Client, InputError, JobClass, Vision, extra
-from logisched_workloads.interrupts import naming_on_interrupt
 
 DEFAULT_MODEL = "facebook/detr-resnet-50"
 DEFAULT_THRESHOLD = 0.8
@@ -80,14 +79,13 @@ def count_images(
     pack = math.ceil(len(paths) / shards) if shards else SHARD_SIZE
     counts, failure = [], None
     jobs = client.submit_map(job_class or Vision(memory="4G"), count, paths, pack=pack)
-    with naming_on_interrupt(jobs):
-        for path, job in zip(paths, jobs, strict=True):
-            if error := job.exception():  # the other images keep their counts
-                failure = failure or error
-                counts.append(Count(path, error=str(error).partition("\n")[0] or repr(error)))
-            else:
-                counts.append(job.result())
-            on_progress(len(counts))
+    for path, job in zip(paths, jobs, strict=True):
+        if error := job.exception():  # the other images keep their counts
+            failure = failure or error
+            counts.append(Count(path, error=str(error).partition("\n")[0] or repr(error)))
+        else:
+            counts.append(job.result())
+        on_progress(len(counts))
     if failure and all(each.error for each in counts):
         raise failure
     return counts
