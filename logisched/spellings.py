@@ -4,6 +4,7 @@ A spelling is chosen for a whole column, because one cell (01/02/2024, 1,234) is
 where its neighbours are not.
 """
 
+import math
 import re
 from collections.abc import Iterable
 from datetime import UTC, datetime, timedelta
@@ -60,7 +61,8 @@ def read_number(cell: str, decimal_mark: str) -> float | None:
     if not _NUMBER_BY_DECIMAL_MARK[decimal_mark].fullmatch(cell):
         return None
     thousands_mark = "," if decimal_mark == "." else "."
-    return float(cell.replace(thousands_mark, "").replace(decimal_mark, "."))
+    number = float(cell.replace(thousands_mark, "").replace(decimal_mark, "."))
+    return number if math.isfinite(number) else None
 
 
 def proven_decimal_mark(cells: Iterable[str]) -> str | None:

@@ -2,11 +2,13 @@
 
 import csv
 import io
+import math
 import re
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
-from itertools import chain, islice
+from functools import partial
+from itertools import chain, islice, starmap, tee
 from pathlib import Path
 from typing import TypeVar, cast
 
@@ -17,6 +19,7 @@ from logisched.user_files import MAX_BYTES, read_bytes
 T = TypeVar("T")
 
 _HEADER_SEARCH_LINES = 50
+_LONGEST_HEADER = 2**15
 _SUMS = ("total", "totals", "subtotal", "grand total")  # rows that a spreadsheet's user adds
 SEPARATORS = (",", ";", "\t", "|")
 
@@ -42,8 +45,10 @@ def find_header(
     """The first line that names the most `known` column keys. Titles above it are passed over."""
     best, most = None, 0
     for number, line in enumerate(lines[:_HEADER_SEARCH_LINES]):
+        # A separator in quotes parts nothing.
+        names = re.sub('"[^"]*"', lambda quoted: column_key(quoted[0]), line[:_LONGEST_HEADER])
         for separator in separators:
-            keys = [column_key(cell) for cell in line.split(separator)]
+            keys = [column_key(cell) for cell in names.split(separator)]
             if (found := len(set(keys).intersection(known))) > most:
                 best, most = Header(number, separator, keys), found
     return best
@@ -151,12 +156,15 @@ def read_table(
     """Read the named columns of a delimited file. `aliases` maps other spellings to those names."""
     names = {column_key(name): name for name in (*required, *optional)}
     names |= {column_key(alias): name for alias, name in (aliases or {}).items()}
+    content = read_bytes(path, max_bytes)
     try:
-        text = io.StringIO(read_bytes(path, max_bytes).decode("utf-8-sig"), newline=None)
+        content.decode()
     except UnicodeDecodeError:
         raise InputError(f"{path} is not UTF-8 text. Save it as CSV (UTF-8).") from None
 
-    header = find_header(list(islice(text, _HEADER_SEARCH_LINES)), names)
+    text = io.TextIOWrapper(io.BytesIO(content), "utf-8-sig")
+    head = list(islice(text, _HEADER_SEARCH_LINES))
+    header = find_header(head, names)
     found = [names.get(key) for key in header.keys] if header else []
     if missing := [name for name in required if name not in found]:
         raise InputError(f"{path} has no column {', '.join(missing)} in its header.")
@@ -165,28 +173,58 @@ def read_table(
     if repeated := [name for name in found if name and found.count(name) > 1]:
         raise InputError(f"{path} has two columns for {repeated[0]}.")
 
-    text.seek(0)
     places = {name: place for place, name in enumerate(found) if name}
     table = Table(Path(path), header.separator, {name: [] for name in places}, [])
-    body = islice(text, header.line + 1, None)
-    reader = csv.reader(body, delimiter=header.separator, skipinitialspace=True)
-    try:
-        for row in reader:
-            cells = [cell.strip() for cell in row]
-            if not any(cells) or (cells[0].startswith("#") and not any(cells[1:])):
-                continue
-            if cells[0].lower().rstrip(":") in _SUMS:
-                continue
-            table.lines.append(header.line + 1 + reader.line_num)
-            if any(cells[len(found) :]):
-                raise table.error(-1, f"{len(cells)} cells, but the header has {len(found)}.")
-            for name, place in places.items():
-                table.columns[name].append(cells[place] if place < len(cells) else "")
-    except csv.Error as error:
-        raise InputError(f"{path}, line {header.line + 1 + reader.line_num}: {error}") from None
+    summed = False
+    for line, cells in _rows(path, chain(head[header.line + 1 :], text), header):
+        cells += [""] * (len(found) - len(cells))
+        label = cells[0].lower()
+        if label.startswith("#") and not any(cells[1:]):
+            continue
+        if label.rstrip(":") in _SUMS:
+            if label == "total" and all(cells[places[name]] for name in required):
+                # Total is also a firm's name. Only one such row can be the sum of all above it.
+                columns = ((cells[place], table.columns[name]) for name, place in places.items())
+                if summed or not (summed := any(starmap(_is_sum, columns))):
+                    raise InputError(
+                        f"{path}, line {line}: {cells[0]!r} could be a name or a sum. "
+                        "Give the row another name, or delete it."
+                    )
+            continue
+        table.lines.append(line)
+        if any(cells[len(found) :]):
+            raise table.error(-1, f"{len(cells)} cells, but the header has {len(found)}.")
+        for name, place in places.items():
+            table.columns[name].append(cells[place])
     if not table.lines:
         raise InputError(f"{path} has a header but no rows.")
     return table
+
+
+def _rows(path: Path | str, body: Iterator[str], header: Header) -> Iterator[tuple[int, list[str]]]:
+    """Each row that is not empty, with the number of its first line."""
+    read = partial(csv.reader, delimiter=header.separator, skipinitialspace=True)
+    body, again = tee(body)
+    reader, line = read(body), header.line + 2
+    try:
+        for row in reader:
+            own_lines = list(islice(again, header.line + 2 + reader.line_num - line))
+            if len(own_lines) > 1:
+                list(read(own_lines, strict=True))  # a stray quote would swallow the rows below
+            if any(cells := [cell.strip() for cell in row]):
+                yield line, cells
+            line += len(own_lines)
+    except csv.Error as error:
+        problem = f"a quote is not closed, or a cell is too long ({error})"
+        raise InputError(f"{path}, line {line}: {problem}.") from None
+
+
+def _is_sum(cell: str, above: Sequence[str]) -> bool:
+    for mark in ".,":
+        total, *parts = (spellings.read_number(each, mark) or 0 for each in (cell, *above))
+        if total and math.isclose(total, sum(parts), rel_tol=0.001):
+            return True
+    return False
 
 
 def as_csv_text(value: object) -> object:
