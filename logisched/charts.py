@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from logisched.model.errors import InputError, extra
+from logisched.user_files import write_file
 
 with extra("charts"):
     import matplotlib
@@ -55,7 +56,9 @@ def to_svg(chart: Figure) -> str:
 
 def save(chart: Figure, path: Path | str) -> None:
     """Write the chart in the format of the path's extension: .png, .svg or .pdf."""
+    drawn = io.BytesIO()
     try:
-        chart.savefig(path)
-    except (OSError, ValueError) as error:
+        chart.savefig(drawn, format=Path(path).suffix[1:].lower() or "png")
+    except (ValueError, RuntimeError) as error:  # no such format, or it needs LaTeX
         raise InputError(f"Cannot write the chart {path}: {error}") from None
+    write_file(path, drawn.getvalue())

@@ -24,6 +24,7 @@ services:
     restart: unless-stopped
     environment:
       GF_SERVER_HTTP_ADDR: 127.0.0.1
+      GF_ANALYTICS_REPORTING_ENABLED: "false"
       GF_SECURITY_ADMIN_PASSWORD: ${GRAFANA_PASSWORD:?choose a password for Grafana's admin}
     volumes:
       - ./grafana/datasources.yml:/etc/grafana/provisioning/datasources/logisched.yml:ro

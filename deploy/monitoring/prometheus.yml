@@ -7,3 +7,6 @@ scrape_configs:
   - job_name: logisched
     static_configs:
       - targets: ["127.0.0.1:9717"]
+  - job_name: logisched-controller  # logisched control --port 9718, if you run it
+    static_configs:
+      - targets: ["127.0.0.1:9718"]

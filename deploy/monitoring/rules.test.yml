@@ -59,6 +59,18 @@ tests:
           - {labels: '{alertname="LogischedSeesOnlyOwnJobs"}', value: 1}
           - {labels: '{alertname="LogischedServiceShortOfReplicas"}', value: 1}
 
+  - name: one of two clusters' exporters is down
+    input_series:
+      - {series: 'up{job="logisched",instance="east"}', values: 1x10}
+      - {series: 'logisched_exporter_up{job="logisched",instance="east"}', values: 1x10}
+      - {series: 'up{job="logisched",instance="west"}', values: 0x10}
+      - {series: 'up{job="logisched-controller"}', values: 0x10}
+    promql_expr_test:
+      - expr: count by (alertname, instance) (ALERTS{alertstate="firing"})
+        eval_time: 5m
+        exp_samples:
+          - {labels: '{alertname="LogischedExporterDown",instance="west"}', value: 1}
+
   - name: recording
     input_series:
       - {series: 'logisched_utilization_ratio{resource="gpu"}', values: 0 1 0 1}

@@ -14,7 +14,7 @@ groups:
   - name: logisched-health
     rules:
       - alert: LogischedExporterDown
-        expr: absent(logisched_exporter_up)
+        expr: up{job="logisched"} == 0 or on () absent(logisched_exporter_up)
         for: 5m
         labels: {severity: critical}
         annotations:
@@ -24,7 +24,7 @@ groups:
         for: 5m
         labels: {severity: critical}
         annotations:
-          summary: "The exporter cannot read Slurm's {{ $labels.source }}."
+          summary: "The exporter has no fresh data from Slurm's {{ $labels.source }}."
       - alert: LogischedSeesOnlyOwnJobs
         expr: logisched_exporter_sees_all_jobs == 0
         for: 5m

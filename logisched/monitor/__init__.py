@@ -3,11 +3,12 @@
 from logisched.model.errors import extra
 
 with extra("monitor"):
+    from logisched.monitor.dumps import analyze_dump
     from logisched.monitor.exporter import Exporter
     from logisched.monitor.history import History, history_path
     from logisched.monitor.html import render_html
     from logisched.monitor.reader import Monitor
-    from logisched.monitor.report import Report, analyze, analyze_dump
+    from logisched.monitor.report import Report, analyze
     from logisched.monitor.rules import render_rules
 
 __all__ = [

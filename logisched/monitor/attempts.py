@@ -14,13 +14,15 @@ from logisched.model.states import FINAL_STATES
 from logisched.model.tag import TAG_PATTERN
 from logisched.runtime.layout import NOT_THE_ONE
 
+_Name = pl.Categorical  # a quarter of the size of a string
+
 OTHER = "other"
 DIMENSIONS = ("job_class", "partition", "team", "gpu_type")
 
 # The fields of JobRecord that figures depend on. Names of users and jobs are not among them.
 SCHEMA: dict[str, type[pl.DataType]] = {
     **dict.fromkeys(("id", "comment", "reason"), pl.String),
-    **dict.fromkeys(("state", "cluster", "account", "partition", "qos", "gpu_type"), pl.String),
+    **dict.fromkeys(("state", "cluster", "account", "partition", "qos", "gpu_type"), _Name),
     **dict.fromkeys(("submit", "eligible", "start", "end", "cpu_seconds"), pl.Float64),
     **dict.fromkeys(("time_limit", "peak_memory_mib", "gpu_utilization"), pl.Float32),
     **dict.fromkeys(("nodes", "cpus", "gpus", "restarts", "count", "exit_code"), pl.Int32),
@@ -28,7 +30,7 @@ SCHEMA: dict[str, type[pl.DataType]] = {
 }
 _REQUEUED = ("REQUEUED", "RESIZING")
 _MAY_RUN_AGAIN = ("PREEMPTED", "NODE_FAIL", "BOOT_FAIL")
-OVER = frozenset((*FINAL_STATES, *_REQUEUED))
+OVER = frozenset((*map(str, FINAL_STATES), *_REQUEUED))
 FAILURES = sorted(set(map(str, FINAL_STATES)) - {"COMPLETED", "CANCELLED", "LOST"})
 """A lost job is not among them: nobody knows how it ended."""
 
@@ -55,6 +57,12 @@ def conform(frame: pl.DataFrame) -> pl.DataFrame:
     )
 
 
+def without(frame: pl.DataFrame, others: pl.DataFrame) -> pl.DataFrame:
+    """The attempts that are not among the others. A join would take three times the memory."""
+    attempt = pl.struct("id", "submit").hash()
+    return frame.filter(~attempt.is_in(others.select(attempt).to_series().implode()))
+
+
 def describe(frame: pl.DataFrame, classes: Mapping[str, JobClass], costs: Costs) -> pl.DataFrame:
     """Add each attempt's class, team and hourly price, and its part in its job's story."""
     tag = pl.col("comment").str.extract_groups(TAG_PATTERN).struct
@@ -62,13 +70,13 @@ def describe(frame: pl.DataFrame, classes: Mapping[str, JobClass], costs: Costs)
     frame = frame.with_columns(
         pl.col("requested").cast(pl.Float64, strict=False),
         # A job that is pending in several partitions counts once, in the first.
-        partition=_lookup(frame, ["partition"], lambda name: name.partition(",")[0], pl.String),
-        reason=_lookup(frame, ["reason"], lambda text: explain_reason(text).kind, pl.String),
+        partition=_lookup(frame, ["partition"], lambda name: name.partition(",")[0], _Name),
+        reason=_lookup(frame, ["reason"], lambda text: explain_reason(text).kind, _Name),
         team="account",
         pending=pl.col("state") == "PENDING",
     )
-    by_place = _lookup(frame, ["qos", "partition"], _classifier(classes), pl.String)
-    frame = frame.with_columns(job_class=pl.coalesce("tagged", by_place))
+    by_place = _lookup(frame, ["qos", "partition"], _classifier(classes), _Name)
+    frame = frame.with_columns(job_class=pl.coalesce(pl.col("tagged").cast(_Name), by_place))
     frame = _link_attempts(frame.with_columns(hourly_price=_hourly_price(frame, costs)))
     return frame.drop("id", "comment", "account", "qos", "cluster", "tagged", "token")
 

@@ -1,7 +1,7 @@
 """Why jobs wait and where requests are mis-sized, in plain words and with the evidence."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 import polars as pl
@@ -10,7 +10,7 @@ from logisched.model.cluster import Node
 from logisched.model.units import format_duration
 from logisched.monitor.capacity import RESOURCES, Fragmentation, capacities
 from logisched.monitor.figures import Figures, pending_age, queue_wait
-from logisched.monitor.timeline import Timeline, held, seconds_within
+from logisched.monitor.timeline import Timeline, held
 
 Cause = Literal["policy", "capacity", "fragmentation", "limit", "unclear"]
 
@@ -18,6 +18,7 @@ HIGH_UTILIZATION = 0.8
 _MUCH_UNUSABLE = 0.1
 _FEWEST_RUNS_FOR_A_HINT = 10
 _LONGEST_WAITS = 1000  # enough to tell what the cluster was doing meanwhile
+_HOLDING = ("job_class", "partition", "start", "end", "gpus", "cpus", "memory_mib")
 _NAMES = {"gpu": "GPUs", "cpu": "CPUs", "memory": "memory"}
 
 
@@ -35,8 +36,11 @@ class Evidence:
     """All that a diagnosis may draw on."""
 
     attempts: pl.DataFrame
-    timeline: Timeline
+    since: float
+    until: float
     capacity: Mapping[str, float]
+    peaks: Mapping[str, float]
+    """The most that was allocated at once, which stands in for a capacity that is not known."""
     nodes: Sequence[Node]
     fragmentation: Fragmentation | None
     priorities: Mapping[str, int]
@@ -52,13 +56,12 @@ def diagnose(job_class: str, figures: Figures, patience: float, seen: Evidence) 
     long = [f"{name} {format_duration(s)}" for name, s in waits.items() if s and s > patience]
     if not long:
         return None
-    since, until = seen.timeline.since, seen.timeline.until
-    wait = pl.coalesce(queue_wait(), pending_age(until))
+    waited = pl.coalesce(queue_wait(), pending_age(seen.until))
     waiters = (
         seen.attempts.lazy()
-        .filter(pl.col("job_class") == job_class, wait > patience)
-        .with_columns(pl.col("start").fill_null(until))
-        .filter(pl.col("start") > since)
+        .filter(pl.col("job_class") == job_class, waited > patience)
+        .with_columns(pl.col("start").fill_null(seen.until))
+        .filter(pl.col("start") > seen.since)
         .top_k(_LONGEST_WAITS, by=[pl.col("start") - pl.col("eligible"), "start"])
         .collect(engine="in-memory")
     )
@@ -78,12 +81,11 @@ def _explain(job_class: str, waiters: pl.DataFrame, seen: Evidence) -> tuple[Cau
 
     seen = _narrowed(seen, waiters["partition"].mode().sort()[0])
     asked = waiters.select(held(resource).sum() for resource in RESOURCES).row(0, named=True)
-    # Without a known capacity, the most that was ever allocated at once stands in for it.
-    yardsticks = {r: seen.capacity.get(r) or seen.timeline.peak(r) for r in RESOURCES if asked[r]}
+    holders = _held_meanwhile(waiters, seen)
     busy = {
-        resource: seen.timeline.mean_during(resource, waiters["eligible"], waiters["start"]) / size
-        for resource, size in yardsticks.items()
-        if size
+        resource: float(holders[resource].sum()) / size
+        for resource, size in {**seen.peaks, **seen.capacity}.items()
+        if asked.get(resource) and size
     }
     if not busy:
         return "unclear", "The records do not say what jobs held meanwhile."
@@ -92,7 +94,8 @@ def _explain(job_class: str, waiters: pl.DataFrame, seen: Evidence) -> tuple[Cau
     meanwhile = f"While it waited, its {_NAMES[resource]} stood at {busy[resource]:.0%} of {of}"
 
     if busy[resource] >= HIGH_UTILIZATION:
-        holder, share = _main_holder(seen, resource, waiters)
+        holder, most = holders.select("job_class", resource).sort(resource, "job_class").row(-1)
+        share = most / holders[resource].sum()
         remedy = f"review the limits and shares of {holder}"
         if seen.priorities.get(holder, 0) < seen.priorities.get(job_class, 0):
             remedy = "it waits behind less urgent work, so review its preemption rights"
@@ -120,24 +123,27 @@ def _narrowed(seen: Evidence, partition: str) -> Evidence:
     nodes = [node for node in seen.nodes if pool.intersection(node.partitions)]
     if len(nodes) in (0, len(seen.nodes)):
         return seen
-    attempts = seen.attempts.filter(pl.col("partition").is_in(pool))
-    return Evidence(
-        attempts,
-        Timeline(attempts, seen.timeline.since, seen.timeline.until),
-        {resource: capacity.installed for resource, capacity in capacities(nodes).items()},
-        nodes,
-        seen.fragmentation if any(node.gpus for node in nodes) else None,
-        seen.priorities,
+    return replace(
+        seen,
+        attempts=seen.attempts.select(_HOLDING).filter(pl.col("partition").is_in(pool)),
+        capacity={resource: each.installed for resource, each in capacities(nodes).items()},
+        nodes=nodes,
+        fragmentation=seen.fragmentation if any(node.gpus for node in nodes) else None,
     )
 
 
-def _main_holder(seen: Evidence, resource: str, waiters: pl.DataFrame) -> tuple[str, float]:
-    """The class that held the most of a resource during the waits, and its share."""
-    first, last = waiters.select(pl.col("eligible").min(), pl.col("start").max()).row(0)
-    use = (held(resource) * seconds_within(first, last)).sum()
-    holders = seen.attempts.group_by("job_class").agg(use).sort(resource, "job_class")
-    name, most = holders.row(-1)
-    return name, most / holders[resource].sum()
+def _held_meanwhile(waiters: pl.DataFrame, seen: Evidence) -> pl.DataFrame:
+    """What each class held of each resource, on average over the waits."""
+    waits = waiters.select(start="eligible", end="start")
+    waiting = Timeline(waits, pl.lit(1), seen.since, seen.until)
+    total = pl.select(waiting.area(pl.lit(seen.since), pl.lit(seen.until))).item()
+    return (
+        seen.attempts.select(_HOLDING)
+        .with_columns(weight=waiting.area(pl.col("start"), pl.col("end")) / (total or 1))
+        .filter(pl.col("start").is_not_null(), pl.col("weight") > 0)
+        .group_by("job_class")
+        .agg((held(resource) * pl.col("weight")).sum() for resource in RESOURCES)
+    )
 
 
 def _stranded(pending: pl.DataFrame, seen: Evidence) -> str | None:
@@ -166,7 +172,7 @@ def sizing_hints(job_class: str, figures: Figures) -> Iterator[str]:
         if (count := figures.failures.get(cause, 0)) >= 0.05 * runs:
             yield f"Of {runs} jobs of class {job_class}, {count} {text}."
     for resource, text in (
-        ("gpu", "of their GPUs' time: ask for fewer, or feed them faster"),
+        ("gpu", "of their GPUs at their busiest: ask for fewer, or feed them faster"),
         ("cpu", "of their CPUs' time: ask for fewer"),
         ("memory", "of their memory at its peak: ask for less"),
         ("time", "of their time limits: shorter limits let backfill start them sooner"),

@@ -56,7 +56,7 @@ class Exporter:
         began = time.monotonic()
         before, reading = self._published.reading, self._monitor.refresh()
         for source in reading.errors.keys() - before.errors.keys():
-            logger.warning("Slurm's %s cannot be read: %s", source, reading.errors[source])
+            logger.warning("No fresh data from Slurm's %s: %s", source, reading.errors[source])
         for source in before.errors.keys() - reading.errors.keys():
             logger.warning("Slurm's %s can be read again", source)
         gauges = counters = b""
@@ -116,7 +116,9 @@ class Exporter:
         while not stop.is_set():
             try:
                 self.refresh()
-            except Exception:  # the figures go stale, and say so, until a refresh succeeds
+            except LogischedError as error:  # the figures go stale, and say so
+                logger.warning("The refresh failed: %s", error)
+            except Exception:
                 logger.exception("The refresh failed")
             stop.wait(self._interval)
 

@@ -12,6 +12,7 @@ from logisched.monitor.attempts import DIMENSIONS, FAILURES
 WAIT_BUCKETS = (1, 2, 5, 10, 30, 60, 90, 300, 900, 1800, 3600, 3 * 3600, 12 * 3600, 86400, 259200)
 MEASURED = ("cpu", "memory", "gpu", "time")
 _NOT_WAITING_FOR_SLURM = ("dependency", "deferred", "held")
+_ROWS_AT_ONCE = 25_000  # the terms take more memory than the attempts
 _SHORTEST_MEASURED_RUN = 60  # Slurm samples every 30 s, and time limits are whole minutes
 
 
@@ -88,12 +89,15 @@ def compute_figures(
     ]
     # Sums are taken once over the jobs, for the finest groups, and then added up.
     terms = _terms(promises, since, until)
-    cells = (
-        attempts.lazy()
+    totals = [pl.col(*terms).sum(), pl.col("oldest").max()]
+    cells = pl.concat(
+        attempts.slice(at, _ROWS_AT_ONCE)
+        .lazy()
         .select(*DIMENSIONS, **terms, oldest=pending_age(until))
         .group_by(DIMENSIONS)
-        .agg(totals := [pl.col(*terms).sum(), pl.col("oldest").max()])
+        .agg(totals)
         .collect()
+        for at in range(0, len(attempts) or 1, _ROWS_AT_ONCE)
     )
 
     overall = cells.select(totals).row(0, named=True) | waits.select(percentiles).row(0, named=True)

@@ -4,6 +4,7 @@ An attempt is known by its id and submit time, which Slurm resets at each requeu
 in the transaction that first stores it, so a kill can neither lose it nor count it twice.
 """
 
+import re
 import sqlite3
 import threading
 from bisect import bisect_left
@@ -20,7 +21,7 @@ from logisched.model.records import JobRecord
 from logisched.model.site import Site
 from logisched.model.states import State
 from logisched.model.tag import Tag
-from logisched.monitor.attempts import OVER, SCHEMA, describe, fold_rare, to_frame
+from logisched.monitor.attempts import OVER, SCHEMA, describe, fold_rare, to_frame, without
 from logisched.monitor.figures import WAIT_BUCKETS, queue_wait
 
 VERSION = 1
@@ -42,8 +43,10 @@ _TABLES = f"""
     COMMIT;
 """
 _INSERT = f"REPLACE INTO attempts ({_COLUMNS}) VALUES ({', '.join('?' * len(_FIELDS))})"
-_KNOWN = """SELECT state, start, "end", comment, gpus, gpu_type FROM attempts
+_KNOWN = """SELECT state, start, "end", comment, gpus, gpu_type, count FROM attempts
     WHERE id = ? AND submit = ?"""
+_RESIZED = """SELECT "end" FROM attempts
+    WHERE id = ? AND submit = ? AND state = 'RESIZING' AND "end" > submit"""
 _AS_LOST = _COLUMNS.replace('"state"', f"'{State.LOST}'").replace('"end"', "max(start, ?)")
 _LOSE = (
     f"REPLACE INTO attempts ({_COLUMNS}) SELECT {_AS_LOST} FROM attempts WHERE id=? AND submit=?"
@@ -87,9 +90,10 @@ class History:
 
     def record_queue(self, records: Iterable[JobRecord], now: float) -> None:
         """Store what started or ended. What vanished is lost, until accounting tells its end."""
-        seen = {(r.id, r.submit): r for r in records if r.start or r.end}
         with self._transaction():
             running = set(self._db.execute('SELECT id, submit FROM attempts WHERE "end" IS NULL'))
+            ran = (self._since_resize(r) for r in records if r.start or r.end)
+            seen = {(r.id, r.submit): r for r in ran}
             self._store((r for key, r in seen.items() if r.end or key not in running), final=False)
             last_seen = self.mark("queue") or now
             self._db.executemany(_LOSE, ((last_seen, *key) for key in running - seen.keys()))
@@ -107,14 +111,13 @@ class History:
             )
             parts = [to_frame(part, _FIELDS) for part in iter(lambda: rows.fetchmany(5000), [])]
             self._revision = int(self._value("SELECT max(revision) FROM attempts") or 0)
-        recent = self._recent.filter(pl.col("end").fill_null(since) >= since)
+        # One step at a time, so that there are never more than two copies of the window.
+        self._recent = self._recent.filter(pl.col("end").fill_null(since) >= since)
         if parts:
             changed = pl.concat(parts)
-            recent = pl.concat(
-                [recent.join(changed, ["id", "submit"], "anti"), changed], rechunk=True
-            )
-        self._recent = recent
-        return recent
+            self._recent = without(self._recent, changed)
+            self._recent = pl.concat([self._recent, changed], rechunk=True)
+        return self._recent
 
     def totals(self) -> Totals:
         """The counters. They only ever grow, whatever the retention."""
@@ -133,34 +136,49 @@ class History:
             self._db.executemany(_MARK, times.items())
 
     def forget(self, before: float) -> None:
-        """Drop the attempts that ended before a time."""
+        """Drop the attempts that ended before a time. If read again, they are not counted again."""
         with self._transaction():
+            self._db.execute(_MARK, ("forgotten", max(before, self.mark("forgotten") or 0)))
             self._db.execute('DELETE FROM attempts WHERE "end" < ?', (before,))
 
     def close(self) -> None:
         """Let go of the file."""
         self._db.close()
 
+    def _since_resize(self, record: JobRecord) -> JobRecord:
+        """Accounting begins a new attempt when a job shrinks, but the queue keeps the old times."""
+        while resized := self._db.execute(_RESIZED, (record.id, record.submit)).fetchone():
+            record = record._replace(submit=resized[0], eligible=resized[0], start=resized[0])
+        return record
+
     def _store(self, records: Iterable[JobRecord], final: bool) -> None:
         started, ended, row_of = [], [], attrgetter(*_FIELDS)
+        forgotten = self.mark("forgotten") or 0
         for record in records:
-            known = self._db.execute(_KNOWN, (record.id, record.submit or 0)).fetchone()
-            state, start, end, tag, gpus, gpu_type = known or (None,) * 6
+            # A cancelled array is `12` to the queue, and `12_[0-9]` to accounting.
+            job_id = re.sub(r"_\[.*\]", "", record.id) if "[" in record.id else record.id
+            known = self._db.execute(_KNOWN, (job_id, record.submit or 0)).fetchone()
+            state, start, end, tag, gpus, gpu_type, count = known or (None,) * 7
             end_known = end is not None and state != State.LOST
             if end_known and not final:
                 continue
             # Many sites leave comments and GPUs out of accounting, where the queue showed them.
             record = record._replace(
+                id=job_id,
                 submit=record.submit or 0,
                 comment=str(Tag.parse(record.comment) or tag or ""),  # and none of the user's text
                 gpus=record.gpus or gpus or record.gpus,
                 gpu_type=record.gpu_type or gpu_type or "",
             )
+            self._db.execute(_INSERT, row_of(record))
+            if record.end and record.end < forgotten:
+                continue
             if record.start and start is None:
                 started.append(record)
             if record.end and not end_known:
                 ended.append(record)
-            self._db.execute(_INSERT, row_of(record))
+            elif end_known and count and record.count > count:
+                ended.append(record._replace(count=record.count - count))
         if started or ended:
             self._count(started, ended)
 

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass
-from pathlib import Path
 from typing import Any
 
 import polars as pl
@@ -16,11 +15,9 @@ from logisched.monitor.attempts import DIMENSIONS, conform, describe, fold_rare,
 from logisched.monitor.capacity import RESOURCES, Hardware, survey
 from logisched.monitor.diagnosis import Evidence, Finding, diagnose, sizing_hints
 from logisched.monitor.figures import WAIT_BUCKETS, Figures, compute_figures, wait_histogram
-from logisched.monitor.timeline import Timeline, Utilization
-from logisched.slurm.dump import read_dump
+from logisched.monitor.timeline import Timeline, Utilization, held
 
 FORMAT_VERSION = 1
-_MANY_JOBS = 100  # enough for the earliest end to tell where a dump's window begins
 ONLY_OWN_JOBS = (
     "Slurm hides other users' jobs from this account (PrivateData). "
     "The figures on jobs cover only those it can see, not the cluster."
@@ -85,10 +82,12 @@ def analyze(
     site = site or Site()
     job_classes = site.job_classes()
     frame = conform(records) if isinstance(records, pl.DataFrame) else to_frame(records)
-    since, until = _window(frame, since, until)
+    since, until = window_of(frame, since, until)
     attempts = describe(_as_of(frame, until), job_classes, site.costs)
     del frame  # it may be large
-    attempts = attempts.filter(pl.col("end").is_null() | (pl.col("end") >= since))
+    attempts = attempts.filter(
+        pl.col("submit").fill_null(until) <= until, pl.col("end").fill_null(since) >= since
+    )
     if max_groups:
         for dimension in DIMENSIONS:
             known = list(job_classes) if dimension == "job_class" else []
@@ -105,12 +104,22 @@ def analyze(
     # With part of the jobs, a busy cluster would look idle.
     utilization, diagnosis = {}, []
     if sees_all_jobs:
-        timeline = Timeline(attempts, max(since, complete_since or since), until)
-        in_use = filter(timeline.peak, RESOURCES)  # else it may just be unaccounted for
-        utilization = {r: timeline.utilization(r, installed.get(r)) for r in in_use}
-        blocks = hardware.fragmentation if hardware else None
+        begins = min(max(since, complete_since or since), until - 1)
+        uses = {
+            r: Timeline(attempts, held(r), begins, until).utilization(installed.get(r))
+            for r in RESOURCES
+        }
+        # A resource that no job ever held may just be unaccounted for.
+        utilization = {resource: use for resource, use in uses.items() if use.peak}
         seen = Evidence(
-            attempts, timeline, installed, nodes, blocks, _priorities(job_classes, site)
+            attempts,
+            begins,
+            until,
+            capacity=installed,
+            peaks={resource: use.peak for resource, use in uses.items()},
+            nodes=nodes,
+            fragmentation=hardware.fragmentation if hardware else None,
+            priorities=_priorities(job_classes, site),
         )
         diagnosis = list(_diagnose_all(classes, seen, promised, site))
     else:
@@ -139,33 +148,18 @@ def analyze(
     )
 
 
-def analyze_dump(
-    path: Path | str,
-    site: Site | None = None,
-    *,
-    columns: Sequence[str] | None = None,
-    time_zone: str | None = None,
-    window: float | None = None,
-    capacity: Mapping[str, float] | None = None,
-) -> Report:
-    """Report on saved sacct output, or on its last `window` seconds."""
-    site = site or Site()
-    dump = read_dump(path, columns, time_zone or site.policy.time_zone)
-    frame = conform(dump.jobs) if isinstance(dump.jobs, pl.DataFrame) else to_frame(dump.jobs)
-    notes = dump.notes
-    del dump  # it may be large
-    first, until = _window(frame, None, None)
-    # sacct also gives the long jobs that reach into its window, but none that ended before it.
-    first_end = frame.select(pl.col("end").min()).item() if len(frame) >= _MANY_JOBS else None
-    return analyze(
-        frame,
-        site,
-        since=max(first, until - window) if window else first,
-        until=until,
-        capacity=capacity,
-        complete_since=first_end if first_end and first_end < until else None,
-        notes=notes,
-    )
+def window_of(
+    frame: pl.DataFrame, since: float | None = None, until: float | None = None
+) -> tuple[float, float]:
+    """A span of at least a second. An end that is not given is taken from the attempts."""
+    times = pl.col("submit", "start", "end")
+    first, last = frame.select(
+        first=pl.min_horizontal(times.min(), pl.col("eligible").min()),
+        last=pl.max_horizontal(times.max()),
+    ).row(0)
+    until = (last or 0) if until is None else until
+    since = (first or 0) if since is None else since
+    return float(min(since, until - 1)), float(until)
 
 
 def _priorities(classes: Mapping[str, JobClass], site: Site) -> dict[str, int]:
@@ -184,22 +178,11 @@ def _diagnose_all(
             yield finding
 
 
-def _window(frame: pl.DataFrame, since: float | None, until: float | None) -> tuple[float, float]:
-    times = pl.col("submit", "start", "end")
-    first, last = frame.select(
-        first=pl.min_horizontal(times.min(), pl.col("eligible").min()),
-        last=pl.max_horizontal(times.max()),
-    ).row(0)
-    until = (last or 0) if until is None else until
-    since = (first or 0) if since is None else since
-    return float(min(since, until - 1)), float(until)
-
-
 def _as_of(frame: pl.DataFrame, until: float) -> pl.DataFrame:
     """The attempts as they stood at a time, for a window that ends before the records do."""
-    if frame.filter(pl.max_horizontal("submit", "start", "end") > until).is_empty():
+    if not frame.select((pl.max_horizontal("start", "end") > until).any()).item():
         return frame
-    return frame.filter((pl.col("submit") <= until).fill_null(True)).with_columns(
+    return frame.with_columns(
         pl.when(pl.col("start") <= until).then("start"),
         pl.when(pl.col("end") <= until).then("end"),
         state=pl.when(pl.coalesce("start", "end") > until)

@@ -78,7 +78,12 @@ def sections(report: Report, *, brief: bool = False) -> list[Section]:
         tables += [
             _groups("Outcomes", "Class", report.classes, _outcome_columns(report.currency)),
             _groups("Used of what was asked", "Class", report.classes, _use_columns()),
-            _groups("Wait from the first request", "Class", report.classes, _request_columns()),
+            _groups(
+                "Wait from the first request, deferrals included",
+                "Class",
+                report.classes,
+                _request_columns(),
+            ),
             _groups("By partition", "Partition", report.partitions, {**waits, **outcomes}),
             _groups("By team", "Team", report.teams, {**waits, **outcomes}),
             _groups("By GPU type", "GPU type", report.gpu_types, {**waits, **outcomes}),
@@ -123,7 +128,7 @@ def _flat(figures: Figures) -> dict[str, Any]:
 def _outcome_columns(currency: str) -> _Columns:
     return {
         "Completed": lambda f: _count(f.completed),
-        "Failed": lambda f: ", ".join(f"{n:,} {why}" for why, n in f.failures.items()) or None,
+        "Failed": _failures,
         "Cancelled": lambda f: _count(f.cancelled),
         "Preempted": lambda f: _count(f.preemptions),
         "GPU-hours preempted": lambda f: _amount(f.preempted_gpu_hours or None),
@@ -131,11 +136,16 @@ def _outcome_columns(currency: str) -> _Columns:
     }
 
 
+def _failures(figures: Figures) -> Cell:
+    causes = ", ".join(f"{n:,} {why}" for why, n in figures.failures.items() if why != "failed")
+    return f"{figures.failed:,} ({causes})" if causes else _count(figures.failed)
+
+
 def _use_columns() -> _Columns:
     def used(resource: str) -> Callable[[Figures], Cell]:
         return lambda figures: _percent(figures.measured_use_ratio.get(resource))
 
-    names = ("CPUs", "Memory at peak", "GPUs", "Time limit")
+    names = ("CPUs", "Memory at peak", "GPUs at peak", "Time limit")
     return {name: used(resource) for name, resource in zip(names, MEASURED, strict=True)}
 
 
@@ -221,4 +231,8 @@ def _amount(amount: float | None) -> Cell:
 
 
 def _money(amount: float | None) -> Cell:
-    return None if amount is None else f"{amount:,.2f}" if amount >= 0.1 else f"{amount:.4f}"
+    if amount is None:
+        return None
+    if 0 < amount < 0.0001:
+        return "<0.0001"
+    return f"{amount:.4f}" if 0 < amount < 0.1 else f"{amount:,.2f}"

@@ -5,7 +5,6 @@ from typing import cast
 
 import polars as pl
 
-from logisched.monitor.capacity import RESOURCES
 from logisched.monitor.figures import ratio
 
 POINTS = 120
@@ -32,69 +31,56 @@ def held(resource: str) -> pl.Expr:
     return amounts[resource].fill_null(0).cast(pl.Float64).alias(resource)
 
 
-def seconds_within(since: float, until: float) -> pl.Expr:
-    """How long an attempt ran between two times."""
-    return pl.col("end").fill_null(until).clip(since, until) - pl.col("start").clip(since, until)
-
-
 class Timeline:
-    """The allocation of each resource as a step function of time."""
+    """The sum of an amount that each row holds from its `start` to its `end`, over time."""
 
-    def __init__(self, attempts: pl.DataFrame, since: float, until: float) -> None:
-        self.since, self.until = since, until
-        runs = attempts.lazy().filter(seconds_within(since, until) > 0)
-        amounts = [held(resource) for resource in RESOURCES]
+    def __init__(self, spans: pl.DataFrame, amount: pl.Expr, since: float, until: float) -> None:
+        self._since, self._until = since, until
+        spans = spans.select(
+            pl.col("start", "end").clip(since, until), level=amount.cast(pl.Float64)
+        ).filter(pl.col("start") < pl.col("end").fill_null(until), pl.col("level") > 0)
         changes = [
-            pl.LazyFrame({"time": [float(since)], **{resource: [0.0] for resource in RESOURCES}}),
-            runs.select(pl.col("start").clip(since).alias("time"), *amounts),
-            runs.filter(pl.col("end") < until).select(
-                pl.col("end").alias("time"), *(-amount for amount in amounts)
-            ),
+            pl.DataFrame({"time": [float(since)], "level": [0.0]}),
+            spans.select(time="start", level="level"),
+            spans.select(time="end", level=-pl.col("level")).drop_nulls(),
         ]
         self._steps = (
             pl.concat(changes)
             .sort("time")
             .with_columns(
-                pl.col(*RESOURCES).cum_sum(),
+                pl.col("level").cum_sum(),
                 seconds=pl.col("time").shift(-1, fill_value=until) - pl.col("time"),
             )
             .filter(pl.col("seconds") > 0)
-            .collect(engine="in-memory")
         )
 
-    def peak(self, resource: str) -> float:
-        """The most that was allocated at once."""
-        return cast(float, self._steps[resource].max())
+    def area(self, since: pl.Expr, until: pl.Expr) -> pl.Expr:
+        """The amount times seconds between two times."""
+        time, level, seconds = map(pl.lit, self._steps)
+        area_before = (level * seconds).cum_sum().shift(fill_value=0)
 
-    def utilization(self, resource: str, capacity: float | None) -> Utilization:
-        """The mean, peak and variance of one resource, and its course."""
-        level, share = pl.col(resource), pl.col("seconds") / (span := self.until - self.since)
-        mean = (level * pl.col("seconds")).sum() / span
-        edges = pl.Series([self.since + span * point / POINTS for point in range(POINTS + 1)])
-        series = _area_until(resource, pl.lit(edges)).diff().drop_nulls() * POINTS / span
-        found = self._steps.select(
-            mean=mean,
-            variance=((level - mean) ** 2 * share).sum().round(9),
-            series=series.clip(0).round(3).implode(),
-        ).row(0, named=True)
+        def area_until(moment: pl.Expr) -> pl.Expr:
+            moment = moment.fill_null(self._until).clip(self._since, self._until)
+            step = time.search_sorted(moment, side="right") - 1
+            return area_before.gather(step) + level.gather(step) * (moment - time.gather(step))
+
+        return area_until(until) - area_until(since)
+
+    def utilization(self, capacity: float | None) -> Utilization:
+        """The amount's mean, peak and variance, and its course."""
+        _, level, seconds = self._steps
+        span = self._until - self._since
+        mean = float((level * seconds).sum()) / span
+        variance = round(float(((level - mean) ** 2 * seconds).sum()) / span, 9)
+        edges = pl.Series([self._since + span * point / POINTS for point in range(POINTS + 1)])
+        means = self.area(pl.lit(edges[:-1]), pl.lit(edges[1:])) * POINTS / span
         return Utilization(
-            since=self.since,
+            since=self._since,
             capacity=capacity,
-            peak=self.peak(resource),
-            mean_ratio=ratio(found["mean"], capacity),
-            ratio_variance=ratio(found["variance"], capacity and capacity**2),
-            **found,
+            mean=mean,
+            peak=cast(float, level.max()),
+            variance=variance,
+            mean_ratio=ratio(mean, capacity),
+            ratio_variance=ratio(variance, capacity and capacity**2),
+            series=pl.select(means.clip(0).round(3)).to_series().to_list(),
         )
-
-    def mean_during(self, resource: str, starts: pl.Series, ends: pl.Series) -> float:
-        """The mean allocation over some spans of time, which may overlap."""
-        since, until = (pl.lit(times).clip(self.since, self.until) for times in (starts, ends))
-        area = _area_until(resource, until) - _area_until(resource, since)
-        return ratio(*self._steps.select(area=area.sum(), span=(until - since).sum()).row(0)) or 0.0
-
-
-def _area_until(resource: str, times: pl.Expr) -> pl.Expr:
-    time, level = pl.col("time"), pl.col(resource)
-    area_before = (level * pl.col("seconds")).cum_sum().shift(fill_value=0)
-    step = time.search_sorted(times, side="right") - 1
-    return area_before.gather(step) + level.gather(step) * (times - time.gather(step))

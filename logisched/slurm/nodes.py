@@ -55,7 +55,7 @@ def _gpus_in(gres: str) -> Counter[str]:
     for entry in re.sub(r"\([^)]*\)", "", gres).split(","):
         name, *parts = entry.strip().removeprefix("gres:").removeprefix("gres/").split(":")
         if name == "gpu":
-            count = int(parts.pop()) if parts and parts[-1].isdecimal() else 1
+            count = _count(parts.pop()) if parts and parts[-1].isdecimal() else 1
             gpus[next((part for part in parts if part != "no_consume"), "")] += count
     return +gpus  # without the zeros
 
@@ -78,4 +78,4 @@ def _node(cells: list[str], partitions: Iterable[str]) -> Node:
 
 
 def _count(text: str) -> int:
-    return int(text) if text.isdecimal() else 0
+    return int(text) if text.isdecimal() and len(text) < 16 else 0

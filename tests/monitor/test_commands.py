@@ -1,12 +1,13 @@
 import csv
 import io
 import json
+import resource
 from pathlib import Path
 
 import pytest
 from typer.testing import CliRunner
 
-from logisched import Dispatch
+from logisched import Dispatch, charts
 from logisched.model.errors import InputError
 from logisched_cli.main import build_app
 from tests.monitor.helpers import MANUAL
@@ -68,6 +69,25 @@ def test_tables_and_the_page(report, tmp_path):
 def test_the_page_never_replaces_the_dump(report, tmp_path):
     report("--html", tmp_path / "jobs")
     assert (tmp_path / "jobs").read_text() == ROWS
+
+
+def test_a_page_or_chart_that_cannot_be_written_leaves_the_older_one(report, tmp_path):
+    def draw():
+        with charts.figure() as figure:
+            figure.subplots()
+            charts.save(figure, older)
+
+    older = tmp_path / "older.svg"
+    draw()
+    before, limits = older.read_bytes(), resource.getrlimit(resource.RLIMIT_FSIZE)
+    for write in (draw, lambda: report("--html", older)):
+        with pytest.raises(InputError, match="Cannot write"):
+            try:
+                resource.setrlimit(resource.RLIMIT_FSIZE, (1000, limits[1]))
+                write()
+            finally:
+                resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+        assert older.read_bytes() == before
 
 
 def test_a_window_takes_the_end_of_the_file(report):

@@ -25,6 +25,19 @@ def test_high_utilization_points_to_policy_and_names_who_holds_the_nodes():
     assert "it waits behind less urgent work" in finding.text
 
 
+def test_only_what_ran_during_the_waits_is_blamed():
+    def full(number, qos, start, end, submit=None):
+        return job(number, "COMPLETED", start if submit is None else submit, start, end, qos=qos)
+
+    records = [
+        *(full(1, "training", 0, 2000), full(2, "vision", 2000, 2001, submit=0)),
+        full(3, "fill", 2001, 50_000),
+        *(full(4, "training", 50_000, 52_000), full(5, "vision", 52_000, 52_001, submit=50_000)),
+    ]
+    [finding] = analyze(records).diagnosis
+    assert "100% of that held by training" in finding.text
+
+
 def test_scattered_free_nodes_point_to_fragmentation():
     report = report_on(taken=[0, 1, 4, 5])
     assert report.hardware.fragmentation.free_nodes == {"r1": 2, "r2": 2}

@@ -63,6 +63,60 @@ def test_it_catches_up_after_days_and_counters_outlive_the_retention(slurm, star
     assert stored.fetchall() == [("5",)]
 
 
+def test_what_was_forgotten_is_read_again_but_not_counted_again(slurm, start):
+    slurm.now, slurm.accounted = T0 + 10, [job(1, start=1, end=2)]
+    scrape(start(retention="1d"))
+    slurm.now = T0 + 2 * DAY
+    scrape(start(retention="1d"))
+    metrics = scrape(start(window="60h"))
+    assert (metrics[WAITS], metrics["completed_jobs", "other"]) == (1, 1)
+
+
+def test_a_cancelled_array_counts_each_task_once(slurm, start):
+    slurm.now, slurm.queued = T0 + 10, [job(12, "CANCELLED", end=5)]
+    exporter = start()
+    scrape(exporter)
+    slurm.accounted = [job("12_[0-9%2]", "CANCELLED", end=5, count=10)]
+    for _ in range(2):
+        assert scrape(exporter)["ended_attempts_total", "other", "cancelled"] == 10
+    assert exporter.refresh().report.overall.cancelled == 10
+
+
+def test_slow_accounting_does_not_age_the_queue(slurm, start, monkeypatch):
+    slurm.now, slurm.queued = T0 + 2, [job(1, "PENDING", qos="dispatch")]
+    record = History.record_accounting
+
+    def slowly(history, records):
+        slurm.now = T0 + 180
+        record(history, records)
+
+    monkeypatch.setattr(History, "record_accounting", slowly)
+    metrics = scrape(start())
+    assert metrics["oldest_pending_seconds", "dispatch"] == 2
+    assert metrics["service_level_jobs", "dispatch", "missed"] == 0
+    assert metrics["exporter_data_age_seconds", "queue"] == 178
+
+
+def test_without_accounting_the_unseen_past_is_not_taken_for_idle(slurm, start):
+    slurm.now, slurm.machines = T0 + 300, [gpu_node("n0", taken=4)]
+    slurm.queued = [job(1, start=0, end=100, gpus=4)]
+    slurm.queued += [job(2, "RUNNING", start=100, gpus=4, cpus=4)]
+    assert scrape(start())["utilization_mean_ratio", "gpu"] == 1
+
+
+def test_a_full_disk_is_told_and_loses_nothing(slurm, tmp_path):
+    history = History(Site(), tmp_path / "history.sqlite")
+    monitor = Monitor(Access(slurm, None), Site(), history, clock=slurm.clock)
+    exporter = Exporter(monitor, interval=15, clock=slurm.clock)
+    slurm.now = T0 + 10
+    slurm.queued = slurm.accounted = [job(n, start=1, end=2) for n in range(500)]
+    history._db.execute("PRAGMA max_page_count = 1")
+    assert scrape(exporter)["exporter_up", "queue"] == 0
+    assert b"disk is full" in exporter.respond("/healthz")[2]
+    history._db.execute("PRAGMA max_page_count = 1000")
+    assert scrape(exporter)[WAITS] == 500
+
+
 def test_a_longer_window_reads_further_back(slurm, start):
     slurm.now, slurm.accounted = T0 + 7200, [job(1, start=1, end=2), job(2, start=7000, end=7001)]
     assert [scrape(start(window=window))[WAITS] for window in ("1h", "3h", "4h")] == [1, 2, 2]

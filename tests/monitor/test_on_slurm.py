@@ -15,7 +15,7 @@ from logisched.monitor import Monitor, analyze_dump
 from logisched.monitor.report import ONLY_OWN_JOBS
 from logisched.slurm.connect import connect
 from logisched.testing import wait_until
-from tests.monitor.helpers import MANUAL, samples, sbatch, sh, wait_for_state
+from tests.monitor.helpers import MANUAL, samples, sbatch, sh, tag, wait_for_state
 
 SITE = """
 PartitionName=third Nodes=gpu[1-8]
@@ -72,6 +72,27 @@ def test_a_job_cancelled_while_pending_never_started(backend):
     [queued] = [job for job in access(backend).backend.queue(ended=True) if job.id == job_id]
     for job in (queued, accounted(job_id, backend)):
         assert (job.state, job.start, job.end is None) == ("CANCELLED", None, False)
+
+
+@real_slurm
+@pytest.mark.parametrize("backend", BACKENDS)
+def test_a_cancelled_array_and_a_shrunken_job_count_once(backend):
+    place = "-p third --comment " + tag(backend)
+    array, wide = sbatch(f"{place} -H --array 0-9%2"), sbatch(f"{place} -N2", "sleep 300")
+    wait_for_state(wide, "RUNNING")
+    monitor = Monitor(access(backend), load_site())
+    started = monitor.report().until
+    wait_until(lambda: time.time() > started + 1)  # Slurm tells attempts apart by the second
+    sh(f"scancel {array}; cd /tmp; scontrol update JobId={wide} NumNodes=1")
+    sh(f"rm -f /tmp/slurm_job_{wide}_resize.*")
+    monitor.refresh()
+    wait_until(lambda: "RESIZING" in sh(f"sacct -DXnP -j {wide} -o State"))
+    wait_until(lambda: "CANCELLED" in sh(f"sacct -XnP -j {array} -o State"))
+    monitor.refresh()
+    reading = monitor.refresh()
+    figures = reading.report.classes[backend]
+    assert (figures.cancelled, figures.running) == (10, 1)
+    assert reading.totals["ended", backend, "cancelled"] == 10
 
 
 @real_slurm

@@ -3,8 +3,9 @@
 import json
 import math
 import subprocess
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
+from urllib.error import URLError
 from urllib.parse import urlencode
 from urllib.request import urlopen
 
@@ -19,12 +20,23 @@ CONFIG = """
 costs = { gpu_hour = 3600, cpu_hour = 0 }
 monitor = { long_wait = "1s" }
 policy.tiers.training.grace = "0s"
+control = { partition = "production", interval = "1s", services.eta.requests_per_replica = 600 }
 """
 pytestmark = pytest.mark.login_node(monitoring=True, config=CONFIG)
 
 
-def query(expression):
-    with urlopen(f"http://127.0.0.1:9090/api/v1/query?{urlencode({'query': expression})}") as reply:
+@contextmanager
+def running(*command):
+    with subprocess.Popen(command) as process:
+        try:
+            yield
+        finally:
+            process.kill()
+
+
+def query(expression, port=9090):
+    url = f"http://127.0.0.1:{port}/api/v1/query?{urlencode({'query': expression})}"
+    with urlopen(url) as reply:
         return json.load(reply)["data"]["result"]
 
 
@@ -92,18 +104,28 @@ def test_a_staged_load_survives_killing_the_exporter_and_slurmdbd(long_job, daem
     assert {name: by_class(name) for name in expected} == expected
 
 
-def test_every_dashboard_query_returns_data(long_job):
+def test_every_dashboard_query_returns_data_with_the_shipped_settings(long_job, tmp_path):
     panels = json.loads((DEPLOY / "grafana/dashboard.json").read_text())["panels"]
     unanswered = {target["expr"] for panel in panels for target in panel["targets"]}
     for options, command in [("-q dispatch -p production-cpu", "true"), ("-q fill", "exit 1")]:
         sbatch(options, command)
     sbatch("-q analytics -w himem1 -c8", "sleep 300")
     sbatch("-q analytics -w himem1 -c8", "sleep 300")  # waits, and so has a diagnosis
-    with Client() as client, client.serve(Eta(), abs) as service:
+    settings = (DEPLOY / "prometheus.yml").read_text().replace("15s", "2s")
+    (tmp_path / "prometheus.yml").write_text(settings)
+    (tmp_path / "rules.yml").symlink_to(DEPLOY / "rules.yml")
+    files = [f"--config.file={tmp_path}/prometheus.yml", f"--storage.tsdb.path={tmp_path}/data"]
+    with (
+        running("prometheus", *files, "--web.listen-address=127.0.0.1:9091"),
+        Client() as client,
+        client.serve(Eta(name="eta"), abs) as service,
+        running("logisched", "control", "--port=9718"),
+    ):
 
         def answered():
             assert service(-1) == 1
-            unanswered.difference_update([each for each in unanswered if query(each)])
+            with suppress(URLError):  # it is still starting
+                unanswered.difference_update([each for each in unanswered if query(each, 9091)])
             return not unanswered
 
         with suppress(TimeoutError):

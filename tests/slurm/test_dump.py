@@ -107,6 +107,11 @@ def test_every_way_of_saving_gives_the_same_figures(report, way, monkeypatch):
     assert not result.notes or "repeat" in result.notes[0]
 
 
+def test_a_headless_file_may_hold_runs_of_separators(report):
+    header, *body = rows(name="a,;b")
+    assert report(plain(body), columns=header).overall == analyze(JOBS).overall
+
+
 def test_a_file_with_no_header_takes_column_names(report):
     header, *body = rows(name="a|b")
     body[0][1] = "plain"
@@ -129,6 +134,50 @@ def test_one_bad_row_loses_one_row_and_is_counted(report, damage):
     result = report(plain(table))
     assert result.overall == analyze(JOBS[:6] + JOBS[7:]).overall
     assert "left out: 1" in result.notes[0]
+
+
+@pytest.mark.parametrize(
+    "never", ["1970-01-01T00:00:00", "1969-12-31T18:00:00", "9999-12-31T23:59:59"]
+)
+@pytest.mark.parametrize("column", ["Submit", "Eligible", "Start", "End"])
+def test_a_stand_in_time_skews_nothing_and_is_told(report, column, never):
+    table, clean = rows(), analyze(JOBS)
+    table[7][table[0].index(column)] = never
+    result = report(plain(table))
+    assert (result.since, result.until, result.overall.running) == (clean.since, clean.until, 0)
+    assert result.queue_wait_histogram["+Inf"] == 0
+    assert result.overall.cpu_hours == pytest.approx(clean.overall.cpu_hours, rel=0.05)
+    assert result.notes[0].split(": ")[-1].startswith("1")
+
+
+def test_a_simulators_dump_may_begin_in_1970(report):
+    result = report("JobID|Eligible|Start\n1|1970-01-01T00:00:00|1970-01-01T00:00:09\n")
+    assert (result.overall.queue_wait_seconds.p50, "years" in str(result.notes)) == (9, False)
+
+
+@pytest.mark.parametrize(
+    "damage", [{"account": "\ud800"}, {"partition": 7}, {"time": {"submission": 1, "end": 1e308}}]
+)
+def test_json_with_an_impossible_value_loses_that_job(report, shared_data, damage):
+    [job] = json.loads((shared_data / "rest/25.05/slurmdb-job-timeout.json").read_text())["jobs"]
+    damaged = job | damage | {"time": job["time"] | damage.get("time", {})}
+    result = report(json.dumps({"jobs": [job, damaged]}))
+    assert (result.overall.started, result.notes) == (1, ["Jobs that could not be read: 1."])
+
+
+@settings(max_examples=25)
+@given(
+    st.sampled_from(["plain", "comma CSV", "aligned", "German sheet"]),
+    st.integers(0, 1500),
+    st.text(alphabet='09|,;\t"\r\n\0-[§', max_size=8),
+)
+def test_any_damage_is_read_or_refused_cleanly(tmp_path_factory, way, at, damage):
+    path = tmp_path_factory.getbasetemp() / "damaged.txt"
+    path.write_bytes((SAVED[way][:at] + damage + SAVED[way][at + 3 : 1500]).encode())
+    try:
+        json.dumps(analyze_dump(path, columns=rows()[0]).to_dict(), allow_nan=False)
+    except InputError as error:
+        assert "damaged.txt" in str(error)
 
 
 def test_missing_stays_missing(report):

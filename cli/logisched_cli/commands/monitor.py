@@ -37,7 +37,7 @@ Window = Annotated[
 @app.command()
 def report(
     file: Annotated[
-        Path | None, typer.Argument(help="Saved sacct output; else the cluster.")
+        Path | None, typer.Argument(help="Saved sacct output. With none, the cluster is read.")
     ] = None,
     columns: Annotated[
         str | None, typer.Option(help="sacct's field names, for a file with no header.")
@@ -52,7 +52,7 @@ def report(
     cluster: Cluster = None,
     backend: Backend = None,
 ) -> None:
-    """Waits, utilization, success, cost and service levels, of the cluster or a saved dump.
+    """Show waits, utilization, success, cost and service levels.
 
     \b
     To save a dump:
@@ -60,6 +60,7 @@ def report(
     """
     from logisched.config import load_site
     from logisched.monitor import Monitor, analyze_dump, render_html, summary
+    from logisched.user_files import check_writable, write_file
 
     if as_json and as_csv:
         raise typer.BadParameter("choose --json or --csv, not both")
@@ -67,6 +68,7 @@ def report(
         raise typer.BadParameter("--columns, --time-zone, --gpus and --cpus describe a FILE")
     if file and html and file.exists() and html.exists() and html.samefile(file):
         raise typer.BadParameter(f"--html would overwrite {file}: name another file")
+    check_writable(html)
     with progress(f"Reading {file or 'the cluster'}"):
         if file is None:
             result = Monitor(*_connect(cluster, backend), window=_seconds(window)).report()
@@ -80,7 +82,7 @@ def report(
                 capacity={name: size for name, size in (("gpu", gpus), ("cpu", cpus)) if size},
             )
     if html:
-        html.write_text(render_html(result), encoding="utf-8")
+        write_file(html, render_html(result).encode())
         say(f"Wrote {html}")
     if as_json:
         print_json(result.to_dict())
@@ -100,7 +102,7 @@ def top(
     cluster: Cluster = None,
     backend: Backend = None,
 ) -> None:
-    """Watch waits, queues and utilization by class, live. Ctrl-C leaves."""
+    """Watch waits, queues and utilization, live. Ctrl-C leaves."""
     from rich.console import Console
 
     from logisched.monitor import Monitor
@@ -129,14 +131,16 @@ def export(
     port: Annotated[int | None, typer.Option(min=0, max=65535, help="By default 9717.")] = None,
     interval: Annotated[str | None, typer.Option(help="Time between reads of Slurm.")] = None,
     window: Window = None,
-    history: Annotated[Path | None, typer.Option(help="The SQLite file to keep.")] = None,
+    history: Annotated[
+        Path | None, typer.Option(help="The SQLite file that counters are kept in.")
+    ] = None,
     rules: Annotated[
         bool, typer.Option("--rules", help="Print Prometheus rules for this site's classes.")
     ] = False,
     cluster: Cluster = None,
     backend: Backend = None,
 ) -> None:
-    """Serve metrics for Prometheus at /metrics, and the report at /."""
+    """Serve Prometheus metrics, and the report as a page."""
     for name, value in _SMALL_DAEMON.items():
         os.environ.setdefault(name, value)
 
@@ -150,7 +154,9 @@ def export(
     logging.basicConfig(format="%(message)s" if once else "%(asctime)s %(message)s")
     access, site = _connect(cluster, backend)
     settings = site.monitor
-    kept = History(site, history or (None if once else history_path(site, cluster)))
+    if history is None and (settings.history or not once):
+        history = history_path(site, cluster)
+    kept = History(site, history)
     monitor = Monitor(
         access, site, kept, window=_seconds(window), max_groups=settings.max_label_values
     )

@@ -3,12 +3,13 @@
 import json
 from collections.abc import Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import polars as pl
 
-from logisched.model.errors import InputError
+from logisched.model.errors import InputError, SlurmError
 from logisched.model.records import JobRecord
+from logisched.model.states import State
 from logisched.slurm.dump.fields import KEYS, read_fields
 from logisched.slurm.dump.jobs import to_jobs
 from logisched.slurm.dump.text import Cells
@@ -17,6 +18,7 @@ from logisched.user_files import read_blocks
 
 MAX_BYTES = 4 * 2**30
 MAX_JSON_BYTES = 256 * 2**20  # JSON is read whole, and takes about seven times its size
+_BLANK = JobRecord("", State.LOST)
 
 
 class Dump(NamedTuple):
@@ -53,13 +55,14 @@ def read_dump(
 
 
 def _read_json(document: bytearray) -> Dump:
+    records: list[JobRecord] = []
+    unreadable = 0
     try:
         jobs = json.loads(document.decode(errors="replace"))["jobs"]
-        records, unreadable = [], 0
         for job in jobs:
             try:
-                records += parse_accounting({"jobs": [job]})
-            except (AttributeError, LookupError, TypeError, ValueError):
+                records += map(_checked, parse_accounting({"jobs": [job]}))
+            except (SlurmError, TypeError, ValueError):
                 unreadable += 1
     except (ValueError, RecursionError) as error:
         raise InputError(f"it is not valid JSON ({error})") from None
@@ -68,3 +71,13 @@ def _read_json(document: bytearray) -> Dump:
     if not records:
         raise InputError("it holds no job in the form of sacct --json, from Slurm 23.11 on")
     return Dump(records, [f"Jobs that could not be read: {unreadable}."] if unreadable else [])
+
+
+def _checked(record: JobRecord) -> JobRecord:
+    """JSON can hold anything where text or an amount belongs."""
+    for value, example in zip(record, _BLANK, strict=True):
+        if isinstance(example, str):
+            str.encode(cast(str, value))
+        elif value is not None and not 0 <= cast(float, value) < 2**53:
+            raise ValueError(value)
+    return record

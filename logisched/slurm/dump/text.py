@@ -41,7 +41,7 @@ class Cells:
     ) -> None:
         self._newline = b"\n" if b"\n" in first[:_LONGEST_ROW] else b"\r"
         *head, _ = (first + self._newline).split(self._newline, 60)
-        lines = [line.decode(errors="replace").rstrip("\r") for line in head]
+        lines = [line[:_LONGEST_ROW].decode(errors="replace").rstrip("\r") for line in head]
         header, self._spans = _layout(lines, wanted, columns)
         self._all_keys, self._separator = header.keys, header.separator.encode()
         self._places = {key: header.keys.index(key) for key in header.keys if key in wanted}
@@ -208,8 +208,8 @@ def _layout(
         )
 
     def rows_that_fit(separator: str) -> int:
-        rows = csv.reader(lines, delimiter=separator) if separator in ",;\t" else None
-        cells = rows or (line.split(separator) for line in lines)
+        unquoted = (line if separator == "|" else re.sub('"[^"]*"', "", line) for line in lines)
+        cells = (line.split(separator) for line in unquoted)
         return sum(len(row) >= len(columns) and not any(row[len(columns) :]) for row in cells)
 
     separator = max(separators, key=rows_that_fit)
