@@ -66,14 +66,15 @@ def detached_mount(path: Path, user_id: int) -> int:
     """A mount of `path` that is attached nowhere yet, id-mapped if its file system can be."""
     mount = system_call(OPEN_TREE, AT_FDCWD, bytes(path), OPEN_TREE_CLONE | AT_RECURSIVE)
 
-    def set_attributes(flags: int, namespace: int = 0) -> None:
+    def set_attributes(flags: int, namespace: int = 0, depth: int = AT_RECURSIVE) -> None:
         attributes = struct.pack("4Q", flags, 0, MS_PRIVATE, namespace)
-        where = AT_EMPTY_PATH | AT_RECURSIVE
-        system_call(MOUNT_SETATTR, mount, b"", where, attributes, len(attributes))
+        system_call(MOUNT_SETATTR, mount, b"", AT_EMPTY_PATH | depth, attributes, len(attributes))
 
     set_attributes(MOUNT_ATTR_NOSUID)
-    with suppress(OSError):
-        set_attributes(MOUNT_ATTR_IDMAP, swapping_namespace(path.stat(), user_id))
+    for depth in (AT_RECURSIVE, 0):  # One mount below it that cannot be mapped fails them all.
+        with suppress(OSError):
+            set_attributes(MOUNT_ATTR_IDMAP, swapping_namespace(path.stat(), user_id), depth)
+            break
     return mount
 
 
