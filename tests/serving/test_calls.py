@@ -1,6 +1,7 @@
 """Callers against real HTTP servers in this process. Replicas as jobs are in test_service.py."""
 
 import asyncio
+import math
 import os
 import socket
 import ssl
@@ -241,8 +242,9 @@ def test_calls_move_on_from_a_frozen_replica(start, call, monkeypatch):
     assert call(caller, -1) == 1
     urls.append(start(frozen).url)
     router.refresh()
-    while not frozen.entered.is_set():
-        assert call(caller, -2) == 2
+    router.slowest_reply, router.targets[0].shunned_until = 0, math.inf  # the frozen one is first
+    assert call(caller, -2) == 2
+    assert router.targets[1].shunned_until
     frozen.opened.set()
 
 
@@ -268,12 +270,14 @@ def test_calls_are_spread(start):
     assert all(server.traffic.requests["ok"] > 20 for server in servers)
 
 
-def test_map_keeps_order_in_batches_that_fit(start):
+def test_map_keeps_order_in_batches_that_fit(start, monkeypatch):
+    monkeypatch.setattr("logisched.serving.caller.BATCH_SECONDS", 600)
+    monkeypatch.setattr(routing, "MIN_PATIENCE_SECONDS", 600)
     servers = [start(abs, request_bytes=500) for _ in range(2)]
     caller = caller_of(*(server.url for server in servers), request_bytes=500)
     assert caller.map(-n for n in range(2000)) == list(range(2000))
     assert sum(server.traffic.requests["ok"] for server in servers) == 2000
-    assert sum(sum(server.traffic.latencies) for server in servers) < 1500
+    assert sum(sum(server.traffic.latencies) for server in servers) < 100
     assert asyncio.run(caller.amap([])) == []
 
 

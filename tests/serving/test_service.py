@@ -65,8 +65,9 @@ def test_a_service_from_start_to_stop(client):
         def total(metric):
             return sum(s.value for m in registry.collect() for s in m.samples if s.name == metric)
 
-        wait_until(lambda: total("logisched_service_requests_total") == 100)
-        wait_until(lambda: sum(double.history().values()) == 100)
+        # A call that stalls for two seconds is sent again, and counts twice.
+        wait_until(lambda: 100 <= total("logisched_service_requests_total") < 150)
+        wait_until(lambda: 100 <= sum(double.history().values()) < 150)
         assert total("logisched_service_replicas_ready") == 2
         assert total("logisched_service_latency_seconds_count") > 51
         assert 'replicas_ready{service="double"} 2' in logisched("export", "--once").stdout
