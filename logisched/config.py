@@ -7,8 +7,9 @@ from pathlib import Path
 from pydantic import ValidationError
 
 from logisched.model.base import explain
-from logisched.model.errors import ConfigError
+from logisched.model.errors import ConfigError, InputError
 from logisched.model.site import Site
+from logisched.user_files import read_bytes
 
 MAX_BYTES = 2**20
 
@@ -29,22 +30,29 @@ def load_site(path: str | os.PathLike[str] | None = None) -> Site:
     """The config in a file, in the usual places, or else the defaults."""
     if (path := path or find_config()) is None:
         return Site()
+    return parse_site(read_config(path), str(path))
+
+
+def read_config(path: str | os.PathLike[str]) -> str:
+    """A config's text."""
     try:
-        with Path(path).expanduser().open(encoding="utf-8-sig") as file:
-            text = file.read(MAX_BYTES + 1)
-        if len(text) > MAX_BYTES:
-            raise ConfigError(f"{path}: a config may be at most 1 MiB")
-        return Site(**tomllib.loads(text))
-    except OSError as error:
-        raise ConfigError(f"{path}: {error.strerror}") from None
+        return read_bytes(Path(path).expanduser(), MAX_BYTES).decode("utf-8-sig")
     except UnicodeDecodeError:
         raise ConfigError(f"{path}: save it as UTF-8, as TOML requires") from None
+    except InputError as error:
+        raise ConfigError(str(error)) from None
+
+
+def parse_site(text: str, origin: str) -> Site:
+    """The config in a text. Errors start with its `origin`."""
+    try:
+        return Site(**tomllib.loads(text))
     except RecursionError:
-        raise ConfigError(f"{path}: it is nested too deeply") from None
-    except tomllib.TOMLDecodeError as error:
-        raise ConfigError(f"{path}: {error}") from None
+        raise ConfigError(f"{origin}: it is nested too deeply") from None
     except ValidationError as error:
-        raise ConfigError(f"{path}: {explain(error)}") from None
+        raise ConfigError(f"{origin}: {explain(error, Site.model_fields)}") from None
+    except ValueError as error:  # TOML's own, or a number with thousands of digits
+        raise ConfigError(f"{origin}: {error}") from None
 
 
 def _refuse_planted(path: Path) -> None:

@@ -80,6 +80,8 @@ def main() -> None:
         sys.exit(TRY_AGAIN if isinstance(error, Unavailable) else 1)
     except SystemExit as stop:
         _say_notes(stop)  # typer exits quietly on Ctrl-C, whose notes name the jobs that go on
+        if stop.code == 2 and not isinstance(stop.__context__, typer.Exit):
+            sys.exit(BAD_INPUT)  # wrong usage must not pass for `policy plan`'s "it differs"
         raise
     finally:
         gc.freeze()  # spares the collections at exit

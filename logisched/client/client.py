@@ -175,9 +175,15 @@ class Client:
 
     def job(self, job_id: str | int) -> Job[Any]:
         """The handle for an id, from any process. It may be a job that logisched did not send."""
-        submission, task = lookup.by_id(self._clusters, str(job_id))
-        unpacked = submission.record and submission.record.items and submission.record.pack == 1
-        return Job(submission, self._watcher, task, task if unpacked else None)
+        return self.jobs_by_id([job_id])[0]
+
+    def jobs_by_id(self, job_ids: Iterable[str | int]) -> list[Job[Any]]:
+        """`job` for each id, in a few calls."""
+        handles: list[Job[Any]] = []
+        for submission, task in lookup.by_ids(self._clusters, list(map(str, job_ids))):
+            unpacked = submission.record and submission.record.items and submission.record.pack == 1
+            handles.append(Job(submission, self._watcher, task, task if unpacked else None))
+        return handles
 
     def jobs(self, since: timedelta | str = "0") -> list[Job[Any]]:
         """Your jobs that are still queued or running, and all that you submitted `since` ago."""

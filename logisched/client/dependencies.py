@@ -2,7 +2,8 @@
 
 import time
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator, Sequence
+from functools import partial
 
 from logisched.client import lookup
 from logisched.client.cluster import Cluster, Clusters
@@ -14,7 +15,7 @@ from logisched.model.errors import InputError, NeverSent
 from logisched.model.site import Site
 from logisched.model.states import State
 from logisched.runtime import layout
-from logisched.slurm.ids import JobId, with_task
+from logisched.slurm.ids import with_task
 
 CHILD_PATIENCE = 150  # seconds for which a child may still be on its way to Slurm
 _KINDS = {"after": "afterok", "after_failure": "afternotok", "after_any": "afterany"}
@@ -33,10 +34,11 @@ class Parents:
         found = [
             (kind, parent, task)
             for field, kind in _KINDS.items()
+            if getattr(spec, field)
             for parent, task in _look_up(clusters, getattr(spec, field), kind)
         ]
         for cluster, group in by_cluster({parent for _, parent, _ in found}).items():
-            cluster.patiently(lambda: ask_slurm(cluster, group))  # noqa: B023 (called at once)
+            cluster.patiently(partial(ask_slurm, cluster, group))
         for kind, parent, task in found:
             state = parent.status(task).state
             if not state.final:
@@ -75,24 +77,15 @@ class Parents:
         return bool(self._unfinished)
 
 
-def _look_up(
-    clusters: Clusters, job_ids: Iterable[str], kind: str
-) -> Iterator[tuple[Submission, int | None]]:
-    """Each array is read once, and stands for its tasks if all of them are named."""
-    arrays = defaultdict(list)
-    for job_id in job_ids:
-        arrays[JobId.parse(job_id).plain].append(job_id)
-    for array, (first, *others) in arrays.items():
-        parent, task = lookup.by_id(clusters, first)
-        numbers = parent.record.task_numbers if parent.record else []
-        tasks = {with_task(array, number): number for number in numbers}
+def _look_up(clusters: Clusters, job_ids: Sequence[str], kind: str) -> Iterator[lookup.Found]:
+    """An array stands for its tasks if all of them are named."""
+    named = defaultdict(list)
+    for parent, task in lookup.by_ids(clusters, job_ids):
+        named[parent].append(task)
+    for parent, tasks in named.items():
         # For afternotok, Slurm takes one failed task for a failed array.
-        if tasks and kind != "afternotok" and tasks.keys() == {first, *others}:
-            yield parent, None
-            continue
-        yield parent, task
-        for job_id in others:
-            yield (parent, tasks[job_id]) if job_id in tasks else lookup.by_id(clusters, job_id)
+        whole = kind != "afternotok" and parent.record and {*parent.record.task_numbers} == {*tasks}
+        yield from ((parent, task) for task in ([None] if whole else tasks))
 
 
 def children(parent: Submission) -> list[Submission]:
@@ -123,7 +116,7 @@ def repoint(parent: Submission, new_id: str) -> None:
                 for kind, ids in waiting.items()
             }
             if swapped:
-                cluster.patiently(lambda: cluster.backend.depend(child.slurm_id, swapped))  # noqa: B023
+                cluster.patiently(partial(cluster.backend.depend, child.slurm_id, swapped))
 
 
 def relocated(spec: JobClass, cluster: Cluster) -> JobClass:

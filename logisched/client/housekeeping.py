@@ -13,12 +13,7 @@ from logisched.slurm.ids import JobId
 
 def submissions(cluster: Cluster, tokens: list[str]) -> dict[str, Submission]:
     """By token, those that have reached Slurm, with its latest word on each."""
-    listings = cluster.files.listings([cluster.store.folder(token) for token in tokens])
-    found = {
-        token: submission
-        for token, listing in zip(tokens, listings, strict=True)
-        if (submission := lookup.by_token(cluster, token, listing))
-    }
+    found = lookup.by_tokens(cluster, tokens)
     for place, group in by_cluster(found.values()).items():
         ask_slurm(place, group)
     return found
@@ -26,11 +21,7 @@ def submissions(cluster: Cluster, tokens: list[str]) -> dict[str, Submission]:
 
 def recent(cluster: Cluster, age: float) -> list[Submission]:
     """Those of the last `age` seconds, and older ones that are still queued."""
-    queued = {
-        tag.token: JobId.parse(row.id).plain
-        for row in cluster.backend.queue()
-        if (tag := Tag.parse(row.comment))
-    }
+    queued = _queued(cluster)
     tokens = [
         token for token in cluster.store.tokens() if token in queued or token_age(token) < age
     ]
@@ -44,16 +35,24 @@ def clean(cluster: Cluster, age: float) -> int:
     """Remove the folders of jobs that ended at least `age` seconds ago, and count them."""
     store = cluster.store
     old = [token for token in store.tokens() if token_age(token) > age]
-    found, removed = submissions(cluster, old), 0
+    found, queued, ended = submissions(cluster, old), _queued(cluster), []
     for token in old:
         if submission := found.get(token):
             status = submission.status()
-            ended = status.state.final and time.time() - (status.ended or 0) >= age
+            is_over = status.state.final and time.time() - (status.ended or 0) >= age
         else:  # never sent, unless its driver has just done so, or died doing it
-            ended = token_age(token) > 3600 and not cluster.backend.find(token, 0)
-        if ended:
-            cluster.files.remove(store.folder(token))
-            removed += 1
-    records = filter(None, map(store.record, store.tokens()))
+            is_over = token_age(token) > 3600 and token not in queued
+        if is_over:
+            ended.append(store.folder(token))
+    cluster.files.remove(*ended)
+    records = (record for _, record in store.survey(store.tokens()) if record)
     store.prune({blob for record in records for blob in record.blobs})
-    return removed
+    if forget := getattr(cluster.backend, "forget", None):  # the local backend's spool
+        forget(age)
+    return len(ended)
+
+
+def _queued(cluster: Cluster) -> dict[str, str]:
+    """The ids of the caller's pending and running jobs, by token."""
+    tags = ((Tag.parse(row.comment), row.id) for row in cluster.backend.own_queue())
+    return {tag.token: JobId.parse(job_id).plain for tag, job_id in tags if tag}

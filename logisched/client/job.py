@@ -8,10 +8,11 @@ from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import Future
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from typing import Any, Generic, TypeVar, cast
 
 from logisched.client import dependencies, logs, moves, outcomes
-from logisched.client.polling import by_cluster
+from logisched.client.polling import by_cluster, list_folders
 from logisched.client.requests import describe
 from logisched.client.status import NEVER_SATISFIED, Status
 from logisched.client.submission import Submission
@@ -234,26 +235,29 @@ def cancel(jobs: Iterable[Job[Any]]) -> None:
     for submission, (job, *_) in targets.items():
         # A fresh look, so that no recycled id or replaced job is hit.
         age = time.monotonic() - started
-        submission.cluster.patiently(lambda: job._watcher.refresh(submission, age))  # noqa: B023
-    for cluster, submissions in by_cluster(targets).items():
-        ids = set()
-        for submission in submissions:
-            live = [job for job in targets[submission] if not job._seen().state.final]
-            if any(job._task is None for job in live):
-                _fence(submission)
-            if not submission.missing_since:
-                ids |= {job.slurm_id for job in live}
-        if ids:
-            cluster.patiently(lambda: cluster.backend.cancel(ids))  # noqa: B023
+        submission.cluster.patiently(partial(job._watcher.refresh, submission, age))
+    live = [job for each in targets.values() for job in each if not job._seen().state.final]
+    _fence({job._submission for job in live if job._task is None})
+    ids = defaultdict(set)
+    for job in live:
+        if not job._submission.missing_since:
+            ids[job._submission.cluster].add(job.slurm_id)
+    for cluster in ids:
+        cluster.patiently(partial(cluster.backend.cancel, ids[cluster]))
     for submission, (job, *_) in targets.items():
         submission.polled = 0
-        submission.cancelled |= job._task is None
+        job._watcher.cancelled.add(job.id)
         job._watcher.hurry()
 
 
-def _fence(submission: Submission) -> None:
-    """Keep a job that has not started from starting, being replaced or being sent again."""
-    while submission.folder and not submission.fate and submission.cluster.access.shares_files:
-        path = f"{submission.folder}/{layout.FATE}.{submission.generation}"
-        submission.cluster.files.claim(path, layout.CANCELLED)
-        submission.look()
+def _fence(submissions: set[Submission]) -> None:
+    """Keep jobs that have not started from starting, being replaced or being sent again."""
+    while unstarted := [
+        each
+        for each in submissions
+        if each.folder and not each.fate and each.cluster.access.shares_files
+    ]:
+        for cluster, group in by_cluster(unstarted).items():
+            fates = (f"{each.folder}/{layout.FATE}.{each.generation}" for each in group)
+            cluster.files.claim_all(dict.fromkeys(fates, layout.CANCELLED))
+            list_folders(cluster, group)

@@ -15,9 +15,16 @@ from logisched.runtime import layout
 def result(submission: Submission, task: int | None, item: int | None) -> Any:
     """A function's value, a list for several items of a map, and None for a command."""
     record = submission.record
+    if record is None and submission.status().job_class:  # None could pass for its value
+        raise StorageError(
+            f"Job {submission.id} completed, but its folder is not in {submission.cluster.folder}"
+        )
     if record is None or record.kind != "function":
         return None
-    values = [_load(submission, layout.RESULT, each) for each in record.items_of(task, item)]
+    values = [
+        _load(submission, submission.cluster.store.result(record.token, each, submission.listing))
+        for each in record.items_of(task, item)
+    ]
     return values if record.items and item is None else values[0]
 
 
@@ -30,8 +37,9 @@ def error(
     record = submission.record
     if record and status.state == State.FAILED:
         for each in record.items_of(task, item):
-            if f"{layout.ERROR}.{each}" in submission.listing:
-                return _raised(status.id, *_load(submission, layout.ERROR, each))
+            if (name := f"{layout.ERROR}.{each}") in submission.listing:
+                data = submission.cluster.files.read(f"{submission.folder}/{name}")
+                return _raised(status.id, *_load(submission, data))
         if fault := _fault_of_folder(submission, status.exit_code):
             return JobFailed(f"Job {status.id} ({status.name}): {fault}", status.id)
     if task is None and record and record.array:  # the log that says why is a failed task's
@@ -52,10 +60,9 @@ def _fault_of_folder(submission: Submission, code: int | None) -> str | None:
     return None
 
 
-def _load(submission: Submission, name: str, item: int) -> Any:
-    path = f"{submission.folder}/{name}.{item}"
-    if (data := submission.cluster.files.read(path)) is None:
-        raise StorageError(f"The outcome of job {submission.id} has been removed: {path}")
+def _load(submission: Submission, data: bytes | None) -> Any:
+    if data is None:
+        raise StorageError(f"The outcome of job {submission.id} is gone from {submission.folder}")
     return pickle.loads(data)
 
 

@@ -36,6 +36,9 @@ def ask_slurm(cluster: Cluster, submissions: list[Submission]) -> None:
     """Ask the controller, and accounting about what the controller cannot tell."""
     asked = {each: each.slurm_id for each in submissions}
     live = _by_id(cluster.backend.jobs(set(asked.values())))
+    for each, slurm_id in asked.items() if len(asked) > 1 else ():
+        if not (each.record or each.missing_since or slurm_id in live):  # it may be another user's
+            live |= _by_id(cluster.backend.jobs([slurm_id]))
     # Folders come second: a job that shows as cancelled because it was replaced says so by now.
     list_folders(cluster, submissions)
     current = [

@@ -41,7 +41,6 @@ class Submission:
         self.changed = False  # since the watcher last judged it
         self.has_hint = False  # its folder suggests that Slurm has news
         self.rows_since = self.hinted = 0.0  # when Slurm's word changed, and the hint came
-        self.cancelled = False  # by this process, whatever Slurm has said since
 
     @property
     def folder(self) -> str | None:

@@ -37,7 +37,7 @@ def main() -> None:
     """Watch the jobs until each has started, ended or reached its last place."""
     site, name, backend, folder, ids = pickle.load(sys.stdin.buffer)
     clusters, watcher = Clusters(site, None, 600, name, backend, folder), Watcher()
-    submissions = [lookup.by_id(clusters, job_id)[0] for job_id in ids]
+    submissions = [submission for submission, _ in lookup.by_ids(clusters, ids)]
     for submission in submissions:
         watcher.watch(submission, (None, None, Future()))
     while any(map(moves.may_still_move, submissions)):

@@ -37,6 +37,7 @@ class Watcher:
         self._gap = self._due = math.inf  # between polls, and until the next
         self._budget_from = 0.0
         self._reported: set[str] = set()
+        self.cancelled: set[str] = set()  # ids, whatever Slurm has said of them since
         self._start_afresh()
         _WATCHERS.add(self)
 
@@ -85,7 +86,7 @@ class Watcher:
     def announce(self, interrupt: BaseException) -> None:
         """Say on an interrupt which jobs it leaves behind, so far as is known without asking."""
         with self._lock:
-            known = [each for each in self._known if not each.cancelled]
+            known = [each for each in self._known if each.id not in self.cancelled]
         ids = sorted({each.id for each in known if not each.status().state.final})
         note = going_on(ids)
         if ids and note not in getattr(interrupt, "__notes__", ()):

@@ -48,6 +48,8 @@ def explain(error: ValidationError, names: Collection[str] = ()) -> str:
         if problem["type"] == "extra_forbidden":
             near = get_close_matches(where.lower(), names, n=1)
             what = "no such setting" + (f" (did you mean {near[0]}?)" if near else "")
+        elif problem["type"] in ("model_type", "dict_type"):
+            what = "should be a table of settings"
         problems.append(f"{where}: {what}" if where else what)
     more = error.error_count() - len(problems)
     return "; ".join(problems) + (f"; and {more:,} more" if more else "")

@@ -90,6 +90,7 @@ def test_classes_are_listed():
         (["submit", "eta"], "Say what to run"),
         (["submit", "eta", "--script", "missing.sh"], "No such file"),
         (["status", "abc"], "not a job id"),
+        (["policy", "plan", "--typo"], "No such option"),
     ],
 )
 def test_a_mistake_gets_a_message(args, message):

@@ -5,6 +5,7 @@ import pytest
 import logisched
 from logisched import Client, JobClass
 from logisched.client import verdict
+from logisched.testing import wait_until
 from tests.client.helpers import forgotten, running, shell
 
 pytestmark = pytest.mark.login_node(accounting=False, slurm_conf="MinJobAge=2")
@@ -45,3 +46,13 @@ def test_a_child_runs_after_an_old_success_and_never_after_an_old_failure(client
     assert client.run(JobClass(after=[old["good"]]), abs, -1) == 1
     with pytest.raises(logisched.DependencyFailed):
         client.run(JobClass(after=[old["bad"]]), abs, -1)
+
+
+def test_another_users_job_is_watched_beside_our_own(client):
+    theirs = client.job(shell("sudo -u other sbatch --parsable -o /dev/null --wrap 'sleep 600'"))
+    ours = client.submit(JobClass(begin="1h"), ["true"])
+    running(theirs)
+    shell(f"sudo scontrol suspend {theirs.id}")
+    wait_until(lambda: theirs.status().state == "SUSPENDED", timeout=30)
+    assert ours.status().state == "PENDING"
+    shell(f"sudo scancel {theirs.id}")

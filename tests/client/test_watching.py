@@ -200,3 +200,17 @@ def test_a_failed_array_shows_the_log_of_a_failed_task(client, tmp_path):
         '[ "$SLURM_ARRAY_TASK_ID" != 2 ]'
     )
     assert client.submit(Analytics(), script).exception(120).log_tail == "task 2"
+
+
+def test_a_result_whose_folder_is_elsewhere_is_never_taken_for_none(client, tmp_path):
+    job = client.submit(Dispatch(), abs, -1)
+    with pytest.raises(logisched.LogischedError, match="its folder is not in"):
+        Client(folder=tmp_path).job(job.id).result(120)
+
+
+def test_a_node_that_cannot_see_the_folder_says_so(client):
+    job = client.submit(Dispatch(begin="1h"), ["true"])
+    folder = Path(job._submission.folder)
+    (folder / "record").unlink()  # as in the folder that Slurm itself makes there, for the log
+    job.release()
+    assert "its node cannot see" in str(job.exception(120))

@@ -84,7 +84,7 @@ def test_naming_a_partition_drops_the_default_gpu_partition(site):
         ("version = 2", "version"),
         ("[classes", "line 1|end of document"),
         ("a = " + "[" * 5000, "nested"),
-        ("#" * 2**21, "at most 1 MiB"),
+        ("#" * 2**21, "limit of 1 MiB"),
     ],
     ids=range(7),
 )

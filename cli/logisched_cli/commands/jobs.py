@@ -25,7 +25,7 @@ def status(
     from logisched import Client
 
     with Client(cluster, backend=backend, patience="10s") as client:
-        statuses = [job.status() for job in [client.job(job_id) for job_id in ids]]
+        statuses = [job.status() for job in client.jobs_by_id(ids)]
     _show(statuses, as_json, alone=len(ids) == 1)
 
 
@@ -57,7 +57,7 @@ def wait(
 
     limit = None if timeout is None else seconds(f"{timeout}s" if timeout.isdecimal() else timeout)
     with Client(cluster, backend=backend) as client:
-        statuses = follow([client.job(job_id) for job_id in ids], limit)
+        statuses = follow(client.jobs_by_id(ids), limit)
     if as_json:
         _show(statuses, as_json, alone=len(ids) == 1)
     exit_as(statuses)
@@ -85,7 +85,7 @@ def cancel(ids: Ids, cluster: Cluster = None, backend: Backend = None) -> None:
     from logisched import Client
 
     with Client(cluster, backend=backend) as client:
-        client.cancel([client.job(job_id) for job_id in ids])
+        client.cancel(client.jobs_by_id(ids))
 
 
 @app.command()
