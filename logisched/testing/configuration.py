@@ -5,13 +5,12 @@ import shlex
 import tomllib
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Any
+from pathlib import Path
 
 import tomlkit
-from pydantic import ValidationError
 
 from logisched import policy
-from logisched.model.base import explain
+from logisched.config import parse_site
 from logisched.model.errors import ConfigError, extra
 from logisched.model.site import Site
 from logisched.policy.layout import Layout
@@ -51,13 +50,15 @@ class _Node:
 
 def configuration_files(setup: Setup, name: str, user_id: int) -> dict[str, str]:
     """The configuration of a cluster called `name`, by path in its container."""
+    origin = str(setup.config) if isinstance(setup.config, Path) else "The mini cluster's config"
+    parse_site(setup.config_text, origin)  # Only a valid one can be merged.
     config = _config_with_defaults(setup)
-    site = _site(config)
+    site = parse_site(config, origin)
     nodes = _nodes(Layout(site), setup.cpus_per_cpu_node)
     cgroup_plugin = "cgroup/v1" if setup.release == "22.05" else "disabled"
     accounting = "AccountingStorageType=accounting_storage/slurmdbd"
     return {
-        "/etc/logisched/logisched.toml": tomlkit.dumps(config),
+        "/etc/logisched/logisched.toml": config,
         "/etc/slurm/common.conf": _lines(deployed("common.conf"), accounting * setup.accounting),
         "/etc/slurm/slurm.conf": _slurm_conf(setup, name, nodes),
         "/etc/slurm/gres.conf": _lines(*(node.gres_line() for node in nodes)),
@@ -68,19 +69,8 @@ def configuration_files(setup: Setup, name: str, user_id: int) -> dict[str, str]
     }
 
 
-def _site(config: dict[str, Any]) -> Site:
-    try:
-        return Site(**config)
-    except ValidationError as error:
-        raise ConfigError(f"The mini cluster's config: {explain(error)}") from None
-
-
-def _config_with_defaults(setup: Setup) -> dict[str, Any]:
-    try:
-        config = tomllib.loads(setup.config_text())
-    except tomllib.TOMLDecodeError as error:
-        raise ConfigError(f"The mini cluster's config is not TOML: {error}") from None
-    _site(config)
+def _config_with_defaults(setup: Setup) -> str:
+    config = tomllib.loads(setup.config_text)
     defaults = tomllib.loads(deployed("logisched.toml"))
     if not setup.has_blocks:
         defaults["cluster"]["rest"]["topology"] = "none"
@@ -90,7 +80,9 @@ def _config_with_defaults(setup: Setup) -> dict[str, Any]:
         del defaults["costs"]
     for section, table in defaults.items():
         config[section] = table | config.get(section, {})
-    return config
+    # A site's own addresses would send the jobs of a trial to its real cluster.
+    config["cluster"] |= defaults["cluster"]
+    return tomlkit.dumps(config)
 
 
 def _nodes(layout: Layout, cpus_per_cpu_node: int) -> list[_Node]:

@@ -58,12 +58,12 @@ def _skip_without_containers() -> Iterator[None]:
 
 def _hold_engine(config: pytest.Config) -> None:
     """Keep a private engine up until the session ends, not only until this cluster does."""
-    from logisched.testing import engine
+    from logisched.testing import engine, private_engine
 
     if _HOLDS_ENGINE not in config.stash:
         held = ExitStack()
         config.add_cleanup(held.close)
-        held.callback(engine.stop_idle_engine)
+        held.callback(private_engine.stop_if_idle)
         held.enter_context(engine.engine_in_use())
         config.stash[_HOLDS_ENGINE] = True
 
@@ -74,13 +74,18 @@ class _Batch:
     def __init__(self, config: pytest.Config, path: Path, setup: dict[str, Any]) -> None:
         self.config, self.path, self.setup = config, path, setup
         self.node_ids: list[str] = []
-        self._reports: list[dict[str, Any]] | None = None
-        self._output = "its cluster did not start"
+        self._reports: list[dict[str, Any]] | BaseException | None = None
+        self._output = ""
 
     def reports(self, node_id: str) -> list[dict[str, Any]]:
         """A test's set-up, call and teardown reports. The first to ask waits for the batch."""
         if self._reports is None:
-            self._reports = self._run()
+            try:
+                self._reports = self._run()
+            except (Exception, pytest.skip.Exception) as error:
+                self._reports = error  # Or each test would wait for the same failure again.
+        if isinstance(self._reports, BaseException):
+            raise self._reports
         reports = [report for report in self._reports if report["node_id"] == node_id]
         if not reports or reports[-1]["when"] != "teardown":
             pytest.fail(f"pytest on the login node did not finish:\n{self._output}", pytrace=False)
@@ -90,22 +95,26 @@ class _Batch:
         with _skip_without_containers():
             from logisched.testing import Setup
 
-        config = self.config
-        command = ["python", "-m", "pytest", str(self.path)]
-        command += ["-p", "no:cacheprovider", "-p", "logisched.testing.plugin"]
-        command += [f"--rootdir={config.rootpath}", f"--tb={config.option.tbstyle}"]
-        command += [f"--config-file={config.inipath}"] if config.inipath else []
         with (
             tempfile.TemporaryDirectory() as exchange,
-            cluster_for_tests(Setup(**self.setup), config) as cluster,
+            cluster_for_tests(Setup(**self.setup), self.config) as cluster,
         ):
             Path(exchange, "tests.json").write_text(json.dumps(self.node_ids))
             (reports := Path(exchange, "reports.jsonl")).touch()
-            # The host's own parallel run is not the login node's.
-            command = ["env", "-uPYTEST_XDIST_WORKER", "-uPYTEST_ADDOPTS", *command]
-            result = cluster.run(command, env={_EXCHANGE: exchange}, check=False)
+            result = cluster.run(self._command(exchange), env={_EXCHANGE: exchange}, check=False)
             self._output = (result.stdout + result.stderr)[-5000:]
             return [json.loads(line) for line in reports.read_text().splitlines()]
+
+    def _command(self, exchange: str) -> list[str]:
+        config = self.config
+        command = ["env", "-uPYTEST_XDIST_WORKER", "-uPYTEST_ADDOPTS", "python", "-m", "pytest"]
+        command += [str(self.path), "-plogisched.testing.plugin", f"-ocache_dir={exchange}/cache"]
+        command += [f"--rootdir={config.rootpath}"]
+        command += [f"--config-file={config.inipath}"] if config.inipath else []
+        command += [f"--tb={config.option.tbstyle}", f"--import-mode={config.option.importmode}"]
+        # The host has chosen and spread the tests, whatever the project's addopts say.
+        command += ["-k", "", "-m", ""]
+        return [*command, "-n0"] if hasattr(config.option, "numprocesses") else command
 
 
 class LoginNodeTest(pytest.Item):
@@ -140,6 +149,8 @@ class _Host:
         for index, item in enumerate(items):
             if (marker := item.get_closest_marker("login_node")) is None:
                 continue
+            if marker.args:
+                raise pytest.UsageError(f"{item.nodeid}: login_node takes only named arguments")
             batch = _Batch(config, item.path, dict(marker.kwargs))
             batch = batches.setdefault((item.path, repr(marker.kwargs)), batch)
             batch.node_ids.append(item.nodeid)
@@ -159,12 +170,13 @@ class _Forwarded:
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         skip = report.longrepr if isinstance(report.longrepr, tuple) else None
+        text = skip[2].removeprefix("Skipped: ") if skip else report.longreprtext
         entry = {
             "node_id": report.nodeid,
             "when": report.when,
             "outcome": report.outcome,
             "expected": hasattr(report, "wasxfail"),
-            "text": skip[2].removeprefix("Skipped: ") if skip else report.longreprtext,
+            "text": getattr(report, "wasxfail", text),
             "sections": report.sections,
             "seconds": report.duration,
         }

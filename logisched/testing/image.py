@@ -2,17 +2,18 @@
 
 import hashlib
 import io
-import subprocess
+import json
 import tarfile
 import tempfile
-from collections.abc import Callable, Mapping
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
+from typing import Any
 
 from logisched.model.errors import extra
-from logisched.testing import interpreter
-from logisched.testing.engine import debian_tools, is_private, locked
-from logisched.testing.errors import MiniClusterError
+from logisched.testing import debian, interpreter, private_engine
+from logisched.testing.errors import MiniClusterError, NoContainers
+from logisched.testing.guards import locked
 from logisched.testing.setup import DEBIAN_SUITES, Setup
 
 with extra("cluster"):
@@ -67,8 +68,8 @@ def _build(
     if engine.api.images(tag):
         return tag
     progress(f"Building the image {name}, which takes about a minute the first time")
-    try:
-        engine.images.build(
+    with _hanging_up(engine.api):
+        events = engine.api.build(
             fileobj=io.BytesIO(context),
             custom_context=True,
             tag=tag,
@@ -76,11 +77,32 @@ def _build(
             network_mode="host",
             forcerm=True,
             timeout=3600,
+            decode=True,
         )
-    except docker.errors.BuildError as error:
-        output = "".join(entry.get("stream", "") for entry in error.build_log)
-        raise MiniClusterError(f"Building {name} failed: {error}\n{output[-1500:]}") from error
+        _follow(f"Building {name}, which needs the network and 1 GB of free disk,", events)
     return tag
+
+
+@contextmanager
+def _hanging_up(api: docker.APIClient) -> Iterator[None]:
+    """Close the block's connections at its end. Nothing else makes the engine give up a build."""
+    with ExitStack() as replies:
+        api.hooks["response"].append(lambda reply, **_: replies.enter_context(reply))
+        replies.callback(api.hooks["response"].pop)
+        yield
+
+
+def _follow(what: str, events: Iterable[dict[str, Any]]) -> None:
+    """Read a long call's events. Its failure is among them, since the reply began with 200."""
+    output = ""
+    for event in events:
+        output += event.get("stream", "")
+        if failure := event.get("errorDetail", {}).get("message") or event.get("error"):
+            kind = NoContainers if "OCI runtime" in failure else MiniClusterError
+            # A step that fails has said why itself, and the engine only repeats its command.
+            cause = "" if "returned a non-zero code" in failure else failure
+            lines = [*output.splitlines()[-12:], cause]
+            raise kind("\n".join([f"{what} failed:", *lines]).strip())
 
 
 def _base_image(engine: docker.DockerClient, suite: str, progress: Progress) -> str:
@@ -89,22 +111,19 @@ def _base_image(engine: docker.DockerClient, suite: str, progress: Progress) -> 
         if engine.api.images(tag):
             return tag
     # The private engine came from Debian's mirror, so that is known to answer.
-    if not is_private(engine):
-        with suppress(docker.errors.APIError):
-            progress(f"Pulling {official}")
-            engine.images.pull(official)
+    if not private_engine.is_private(engine):
+        progress(f"Pulling {official}")
+        try:
+            _follow(f"Pulling {official}", engine.api.pull(official, stream=True, decode=True))
             return official
+        except (MiniClusterError, docker.errors.APIError):
+            if not debian.can_fetch():
+                raise
     progress(f"Making a Debian {suite} base image from Debian's packages")
     with tempfile.TemporaryDirectory() as folder:
         tarball = f"{folder}/base.tar"
-        result = subprocess.run(
-            ["mmdebstrap", "--variant=minbase", suite, tarball],
-            env=debian_tools("mmdebstrap"),
-            stdin=subprocess.DEVNULL,
-            capture_output=True,
-            text=True,
-        )
-        if result.returncode:
-            raise MiniClusterError(f"mmdebstrap failed:\n{result.stderr[-1500:]}")
-        engine.api.import_image_from_file(tarball, repository="logisched-debian", tag=suite)
+        command = ["mmdebstrap", "--variant=minbase", suite, tarball]
+        debian.run_tool("mmdebstrap", command, debian.environment_with("mmdebstrap"))
+        reply = engine.api.import_image_from_file(tarball, "logisched-debian", suite)
+    _follow(f"Importing {homemade}", map(json.loads, reply.splitlines()))
     return homemade

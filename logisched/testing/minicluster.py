@@ -8,27 +8,22 @@ import shlex
 import shutil
 import subprocess
 from collections.abc import Iterable, Mapping, Sequence
-from contextlib import AbstractContextManager, nullcontext, suppress
-from functools import cached_property
-from http import HTTPStatus
+from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
-from logisched.model.errors import InputError, extra
+from logisched.model.errors import InputError
 from logisched.testing import engine, image, login, sharing
-from logisched.testing.errors import MiniClusterError, NoContainers
+from logisched.testing.container import PORTS, PYTHON_LABEL, SETUP_LABEL, Container
+from logisched.testing.errors import MiniClusterError
+from logisched.testing.guards import locked, state_folder
 from logisched.testing.process import ContainerProcess
 from logisched.testing.setup import Setup
 
-with extra("cluster"):
-    import docker
+if TYPE_CHECKING:
+    from docker import APIClient
 
 log = logging.getLogger(__name__)
-
-NETWORK = "logisched"
-SETUP_LABEL = "logisched.setup.v1"
-PYTHON_LABEL = "logisched.python"
-PORTS = {"ssh": 22, "rest": 6820, "prometheus": 9090}
 
 Command = str | Sequence[str | Path]
 
@@ -52,11 +47,15 @@ class MiniCluster:
             )
         self._setup = setup
         self._share = [path.absolute() for path in share]
-        self._container_name = f"logisched-{self.name}"
-        self._folder = engine.state_folder() / self.name
+        for path in self._share:
+            if not (path.is_dir() and sharing.is_shareable(path)):
+                raise InputError(
+                    f"Cannot share {path}: it is no folder, or the cluster has its own"
+                )
+        self._container = Container(self.name)
+        self._folder = state_folder() / self.name
         self._progress = progress
         self._temporary = False
-        self._lifeline: object = None
 
     @classmethod
     def temporary(cls, setup: Setup | None = None, **options: Any) -> Self:
@@ -81,10 +80,8 @@ class MiniCluster:
             try:
                 self._create(self._setup or Setup())
                 self._boot()
-            except BaseException as error:
+            except BaseException:
                 self._remove()
-                if isinstance(error, docker.errors.APIError):
-                    raise NoContainers(f"Docker refused: {error.explanation}") from error
                 raise
         return self
 
@@ -95,11 +92,7 @@ class MiniCluster:
 
     def is_up(self) -> bool:
         """Whether the cluster's container runs."""
-        try:
-            self._inspect()
-        except MiniClusterError:
-            return False
-        return True
+        return self._container.find() is not None
 
     def run(
         self,
@@ -131,7 +124,8 @@ class MiniCluster:
 
     def port(self, service: str) -> int:
         """The port on 127.0.0.1 that leads to `ssh`, `rest` or `prometheus`."""
-        published = self._inspect()["NetworkSettings"]["Ports"].get(f"{PORTS[service]}/tcp")
+        _, details = self._running()
+        published = details["NetworkSettings"]["Ports"].get(f"{PORTS[service]}/tcp")
         if not published:
             raise MiniClusterError(f"The cluster {self.name} was started without {service}")
         return int(published[0]["HostPort"])
@@ -156,32 +150,20 @@ class MiniCluster:
         """A file for `ssh -F FILE NAME` that logs in as the ordinary user."""
         return self._folder / "ssh_config"
 
-    @cached_property
-    def _api(self) -> docker.APIClient:
-        client = engine.running_engine()
-        if client is None:
-            raise self._not_running()
-        return client.api
-
     def _lock(self) -> AbstractContextManager[None]:
-        return nullcontext() if self._temporary else engine.locked(f"cluster-{self.name}")
+        return nullcontext() if self._temporary else locked(f"cluster-{self.name}")
 
-    def _not_running(self) -> MiniClusterError:
-        vars(self).pop("_api", None)  # The next engine may be another one.
+    def _running(self) -> tuple["APIClient", dict[str, Any]]:
+        if found := self._container.find():
+            return found
         option = "" if self.name == "mini" else f" --name {self.name}"
-        return MiniClusterError(
+        raise MiniClusterError(
             f"The cluster {self.name} is not running: start it with `logisched cluster up{option}`"
         )
 
-    def _inspect(self) -> dict[str, Any]:
-        with suppress(OSError):  # Docker's and requests' errors both derive from it.
-            details: dict[str, Any] = self._api.inspect_container(self._container_name)
-            if details["State"]["Running"]:
-                return details
-        raise self._not_running()
-
     def _check_setup(self) -> None:
-        running = self._inspect()["Config"]["Labels"].get(SETUP_LABEL)
+        _, details = self._running()
+        running = details["Config"]["Labels"].get(SETUP_LABEL)
         if self._setup is not None and running != self._setup.fingerprint():
             raise MiniClusterError(
                 f"The cluster {self.name} is running with other settings: "
@@ -194,42 +176,13 @@ class MiniCluster:
 
         files = configuration_files(setup, self.name, sharing.user_id())
         files |= login.files(setup.host_python)
-        ports = [port for name, port in PORTS.items() if setup.monitoring or name != "prometheus"]
-        with engine.engine_in_use() as client:
+        folders = sharing.shared_folders(*self._share)
+        with engine.explained(), engine.engine_in_use() as client:
             tag = image.cluster_image(client, setup, self._progress)
-            with suppress(docker.errors.NotFound):  # One that a reboot left behind.
-                client.api.remove_container(self._container_name, force=True)
             self._progress(f"Starting the cluster {self.name}")
-            with engine.locked("network"):
-                if not any(each["Name"] == NETWORK for each in client.api.networks()):
-                    client.networks.create(NETWORK)
-                container = client.containers.create(
-                    tag,
-                    # `cat` ends, and the container with it, once nobody holds its input.
-                    ["cat"] if self._temporary else None,
-                    stdin_open=self._temporary,
-                    auto_remove=self._temporary,
-                    name=self._container_name,
-                    # Clusters share /tmp, where programs such as ssh keep files by host name.
-                    hostname=f"login.{self.name}",
-                    labels={
-                        SETUP_LABEL: setup.fingerprint(),
-                        PYTHON_LABEL: "host" if setup.host_python else "built",
-                    },
-                    network=NETWORK,
-                    ports={f"{port}/tcp": ("127.0.0.1", 0) for port in ports},
-                    mounts=[
-                        docker.types.Mount(str(folder), str(folder), type="bind")
-                        for folder in sharing.shared_folders(*self._share)
-                    ],
-                    shm_size="1g",
-                    # Slurm's daemons loop over every possible file descriptor.
-                    ulimits=[docker.types.Ulimit(name="nofile", soft=16384, hard=16384)],
-                )
-                container.put_archive("/", image.archive(files))
-                if self._temporary:
-                    self._lifeline = container.attach_socket(params={"stdin": 1, "stream": 1})
-                container.start()
+            self._container.start(
+                client, tag, setup, files=files, folders=folders, temporary=self._temporary
+            )
 
     def _boot(self) -> None:
         self.run(["minicluster", "boot"], user="root", cwd=Path("/"))
@@ -238,16 +191,7 @@ class MiniCluster:
         login.write_ssh_config(self.ssh_config, self.name, self.port("ssh"), host_key, key)
 
     def _remove(self) -> None:
-        if client := engine.running_engine():
-            try:
-                client.api.remove_container(self._container_name, force=True)
-            except docker.errors.APIError as error:
-                if error.status_code not in (HTTPStatus.NOT_FOUND, HTTPStatus.CONFLICT):
-                    raise  # Those two mean that it is gone, or going.
-            self._lifeline = None
-            with engine.locked("network"), suppress(docker.errors.APIError):
-                client.api.remove_network(NETWORK)  # Refused while another cluster is on it.
-            engine.stop_idle_engine()
+        self._container.remove()
         shutil.rmtree(self._folder, ignore_errors=True)
 
     def _start(
@@ -258,15 +202,16 @@ class MiniCluster:
         env: Mapping[str, str],
         terminal: bool = False,
     ) -> ContainerProcess:
-        details = self._inspect()
+        api, details = self._running()
         files = sharing.ContainerFiles(details)
         words = [*arguments[1:], os.environ.get("LOGISCHED_CONFIG", "")]
         files.lend(sharing.shared_folders(cwd, *self._share), words)
-        if not files.can_see(cwd):
-            raise MiniClusterError(
-                f"The cluster {self.name} cannot see {cwd}: take it down, and start it again "
-                "from there or with --share"
-            )
+        for folder in (cwd, *self._share):
+            if not files.can_see(folder):
+                raise MiniClusterError(
+                    f"The cluster {self.name} cannot see {folder}: take it down, and start it "
+                    "again from there or with --share"
+                )
         environment = {
             **login.environment(details["Config"]["Labels"].get(PYTHON_LABEL) != "built"),
             **login.passed_on(),
@@ -276,7 +221,7 @@ class MiniCluster:
             **env,
         }
         return ContainerProcess(
-            self._api,
+            api,
             details["Id"],
             arguments,
             user=user,

@@ -80,8 +80,8 @@ def daemons() -> Iterator[Callable[..., None]]:
     touched: list[str] = []
 
     def control(action: str, *services: str) -> None:
+        touched.extend(services)  # First, since the command may fail halfway.
         subprocess.run(["minicluster", action, *services], check=True)
-        touched.extend(services)
 
     yield control
     for service in dict.fromkeys(reversed(touched)):

@@ -22,6 +22,7 @@ if TYPE_CHECKING:
 _FORWARDED_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 # Docker cannot signal a command, so it leaves its process id where a second command finds it.
 _LAUNCH = 'echo $$ >"$1"; cd "$2" || exit 126; shift 2; exec "$@"'
+_SIGNAL = 'until [ -s "$1" ]; do sleep 0.1; done; kill "-$2" "-$(cat "$1")"'
 
 
 class ContainerProcess:
@@ -54,8 +55,7 @@ class ContainerProcess:
 
     def send_signal(self, number: int) -> None:
         """Signal the command and its children."""
-        script = 'until [ -s "$1" ]; do sleep 0.1; done; kill "-$2" "-$(cat "$1")"'
-        command = ["sh", "-c", script, "kill", self._pid_file, str(int(number))]
+        command = ["timeout", "60", "sh", "-c", _SIGNAL, "kill", self._pid_file, str(int(number))]
         self._api.exec_start(self._api.exec_create(self._container, command)["Id"])
 
     def communicate(self, stdin: bytes, timeout: float | None) -> tuple[int | None, bytes, bytes]:
@@ -73,6 +73,9 @@ class ContainerProcess:
         try:
             for is_error, data in self._exchange([stdin]):
                 (stderr if is_error else stdout).extend(data)
+        except KeyboardInterrupt:
+            self.send_signal(signal.SIGINT)
+            raise
         finally:
             timer.cancel()
         return None if timed_out.is_set() else self._exit_code(), bytes(stdout), bytes(stderr)

@@ -2,7 +2,8 @@
 
 import hashlib
 import json
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
+from functools import cached_property
 from pathlib import Path
 
 from logisched.model.errors import InputError
@@ -41,16 +42,14 @@ class Setup:
         """Whether the racks are blocks of `topology/block`."""
         return self.policy and self.release != "22.05"
 
+    @cached_property
     def config_text(self) -> str:
-        """The text of `config`, once it is known to be valid."""
-        if isinstance(self.config, Path):
-            from logisched.config import load_site
+        """The text of `config`. A file is read once, since it may be a pipe."""
+        from logisched.config import read_config  # Late, since it would slow `exec` down.
 
-            load_site(self.config)
-            return self.config.expanduser().read_text(encoding="utf-8-sig")
-        return self.config or ""
+        return read_config(self.config) if isinstance(self.config, Path) else self.config
 
     def fingerprint(self) -> str:
         """A text that differs whenever the cluster would."""
-        choices = json.dumps({**vars(self), "config": self.config_text()}, sort_keys=True)
+        choices = json.dumps(asdict(self) | {"config": self.config_text}, sort_keys=True)
         return hashlib.sha256(choices.encode()).hexdigest()

@@ -7,15 +7,19 @@ import sys
 import tempfile
 from collections.abc import Iterable
 from contextlib import suppress
+from itertools import filterfalse
 from pathlib import Path
 from typing import Any
 
 log = logging.getLogger(__name__)
 
-# Mounting the host's version of these would break the image.
-_SYSTEM_TREES = ("/bin", "/dev", "/etc", "/lib", "/lib64", "/proc", "/sbin", "/sys", "/usr")
-_SYSTEM_FOLDERS = ("/", "/run", "/var", "/var/lib", "/var/log", "/var/spool")
-_FREE_TREES = ("/usr/local", "/usr/src", "/dev/shm")
+# Mounting the host's version of these would break the image, or let its daemons write there.
+_SYSTEM_TREES = (
+    *("/bin", "/dev", "/etc", "/lib", "/lib64", "/proc", "/run", "/sbin", "/sys", "/usr"),
+    *("/users/other", "/users/user", "/var/lib/mysql", "/var/lib/prometheus"),
+    *("/var/log/minicluster", "/var/spool/slurm", "/var/spool/slurmd"),
+)
+_FREE_TREES = ("/dev/shm", "/run/media", "/run/user", "/usr/local", "/usr/src")
 
 
 def user_id() -> int:
@@ -27,13 +31,17 @@ def is_shareable(path: Path) -> bool:
     """Whether the image leaves this place free."""
     if any(map(path.is_relative_to, _FREE_TREES)):
         return True
-    return str(path) not in _SYSTEM_FOLDERS and not any(map(path.is_relative_to, _SYSTEM_TREES))
+    trees = map(Path, _SYSTEM_TREES)
+    return not any(path.is_relative_to(tree) or tree.is_relative_to(path) for tree in trees)
 
 
 def shared_folders(*more: Path) -> list[Path]:
     """The working and temporary folders, this Python and all it imports from, and `more`."""
     paths = [Path.cwd(), *more, *map(Path, [tempfile.gettempdir(), sys.prefix, sys.base_prefix])]
     paths += [*map(Path, sys.path), Path(__file__).parents[2]]  # An import hook may have found us.
+    if sys.platform != "linux" and sys.prefix != sys.base_prefix:
+        # That Python cannot run on the cluster, and Docker Desktop refuses to share /opt/homebrew.
+        paths = [path for path in paths if not path.is_relative_to(sys.base_prefix)]
     if data := os.environ.get("LOGISCHED_TEST_DATA"):
         paths.append(Path(data))
     if os.getuid() != 0:
@@ -77,9 +85,9 @@ class ContainerFiles:
         script = Path(__file__).with_name("lend.py")
         arguments = map(str, [script, self._pid, user_id(), *missing])
         result = subprocess.run([sys.executable, "-IS", *arguments], capture_output=True, text=True)
-        if result.returncode or not all(map(self._user_owns, missing)):
+        for path in filterfalse(self._user_owns, missing):
             cause = result.stderr.strip().rpartition("\n")[2] or "no id-mapped mounts here"
-            log.warning("The cluster's user may be unable to write in %s (%s)", missing[0], cause)
+            log.warning("The cluster's user may be unable to write in %s (%s)", path, cause)
 
     def _inside(self, path: Path) -> Path:
         return Path(f"/proc/{self._pid}/root{path}")

@@ -1,4 +1,6 @@
+import os
 import tomllib
+from pathlib import Path
 
 import pytest
 from hypothesis import given
@@ -8,6 +10,7 @@ from logisched import ConfigError
 from logisched.testing import Setup
 from logisched.testing.configuration import configuration_files
 from logisched.testing.lend import ID_COUNT, swap_table
+from logisched.testing.sharing import is_shareable
 
 
 def files_for(config):
@@ -21,6 +24,26 @@ def test_a_config_inherits_the_nodes_and_users_that_it_leaves_out():
     assert "BlockName=rack2 Nodes=gpu[5-8]" in files["/etc/slurm/topology.conf"]
 
 
+def test_a_sites_own_addresses_lead_to_the_mini_cluster():
+    files = files_for('[cluster]\nbackend = "ssh"\nssh = { host = "production.invalid" }')
+    cluster = tomllib.loads(files["/etc/logisched/logisched.toml"])["cluster"]
+    assert (cluster["backend"], cluster["ssh"]) == ("ssh", {"host": "localhost"})
+
+
+def test_a_config_may_come_through_a_pipe():
+    reading, writing = os.pipe()
+    with os.fdopen(reading), os.fdopen(writing, "w") as pipe:
+        pipe.write('[classes.rush]\nbase = "dispatch"')
+        pipe.close()
+        files = files_for(Path(f"/dev/fd/{reading}"))
+    assert "rush" in files["/etc/logisched/logisched.toml"]
+
+
+def test_no_folder_that_the_clusters_daemons_write_to_is_shared():
+    folders = ["/", "/users", "/users/ada", "/var", "/var/spool/slurm/a", "/var/lib/mysql", "/srv"]
+    assert [each for each in folders if is_shareable(Path(each))] == ["/users/ada", "/srv"]
+
+
 def test_the_nodes_are_those_that_the_policy_names():
     files = files_for('[policy]\nracks = { a = "x[1-2]", b = "y[1-2]" }\ncpu_nodes = "z1"')
     lines = files["/etc/slurm/slurm.conf"].splitlines()
@@ -32,7 +55,7 @@ def test_the_nodes_are_those_that_the_policy_names():
 @pytest.mark.parametrize(
     ("config", "message"),
     [
-        ("[policy", "not TOML"),
+        ("[policy", "config: Expected"),
         ("policy = 3", "policy"),
         ('[policy]\nracks = { a = "g[1-4]" }\ncpu_nodes = "n[1-500]"', "holds 100"),
     ],

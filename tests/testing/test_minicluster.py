@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import shutil
 import signal
 import stat
 import subprocess
@@ -12,7 +13,8 @@ from pathlib import Path
 import pytest
 import urllib3
 
-from logisched.testing import MiniCluster, Setup, engine, wait_until
+from logisched.testing import MiniCluster, Setup, wait_until
+from logisched.testing.container import Container
 from logisched.testing.errors import MiniClusterError
 
 CLI = [sys.executable, "-m", "logisched_cli", "cluster"]
@@ -60,8 +62,29 @@ def test_exec_shares_a_new_folder_even_when_it_is_made_again(mini_cluster):
             folder.rmdir()
 
 
+@pytest.mark.skipif(os.getuid() != 0, reason="only root can mount")
+def test_a_folder_is_shared_although_a_mount_below_it_cannot_be(mini_cluster, execute):
+    folder = Path("/var/tmp", mini_cluster.name)
+    script = """
+        mkdir -m 700 "$0"; cd "$0"; touch netns; mount --bind /proc/self/ns/net netns
+        "$@" touch note; test -e note
+    """
+    try:
+        subprocess.run(["unshare", "--mount", "sh", "-ec", script, folder, *execute], check=True)
+    finally:
+        shutil.rmtree(folder)
+
+
+def test_a_share_that_comes_too_late_is_refused(mini_cluster, monkeypatch):
+    late = MiniCluster(mini_cluster.name, share=[Path("/var/cache")])
+    monkeypatch.setattr(os, "getuid", lambda: 1)  # Root could still add it.
+    with pytest.raises(MiniClusterError, match="cannot see /var/cache"):
+        late.up()
+    assert mini_cluster.is_up()
+
+
 def test_exec_forwards_an_interrupt(execute):
-    script = "trap 'exit 42' INT; echo ready; sleep 600"
+    script = "trap 'exit 42' INT; echo ready; while :; do sleep 0.1; done"
     with subprocess.Popen([*execute, "sh", "-c", script], stdout=subprocess.PIPE) as process:
         assert process.stdout.readline() == b"ready\n"
         process.send_signal(signal.SIGINT)
@@ -89,7 +112,7 @@ def test_the_policy_is_the_compilers(mini_cluster):
 
 
 def test_it_is_unprivileged_and_listens_on_loopback_only(mini_cluster):
-    details = engine.running_engine().api.inspect_container(f"logisched-{mini_cluster.name}")
+    _, details = Container(mini_cluster.name).find()
     assert not details["HostConfig"]["Privileged"]
     assert not details["HostConfig"]["CapAdd"]
     published = details["NetworkSettings"]["Ports"].values()
@@ -110,7 +133,7 @@ def test_rest_and_ssh_answer_the_host(mini_cluster):
 def test_prometheus_scrapes_the_exporter_and_has_the_rules(mini_cluster):
     def ask(path):
         reply = urllib3.request("GET", f"{mini_cluster.prometheus_url}/api/v1/{path}")
-        return reply.json()["data"] if reply.status == 200 else {}
+        return reply.json()["data"]  # It is ready by the time that the cluster is up.
 
     wait_until(lambda: ask("query?query=logisched_utilization_ratio").get("result"))
     assert ask("rules")["groups"]
@@ -124,6 +147,20 @@ def test_up_again_keeps_jobs_and_starts_what_has_stopped(mini_cluster):
     assert mini_cluster.run(f"squeue -h -j {job} -o %T").stdout == "PENDING\n"
     with pytest.raises(MiniClusterError, match="other settings"):
         MiniCluster(mini_cluster.name, Setup(accounting=False)).up()
+
+
+def test_an_interrupt_reaches_a_command_whose_output_is_captured(mini_cluster, tmp_path):
+    command = "trap 'touch stopped; exit' INT; touch ready; while :; do sleep 0.1; done"
+    script = f"""if True:
+        import signal
+        from logisched.testing import MiniCluster
+        signal.signal(signal.SIGINT, signal.default_int_handler)  # Even in a background job.
+        MiniCluster({mini_cluster.name!r}).run({command!r})
+    """
+    with subprocess.Popen([sys.executable, "-c", script], cwd=tmp_path) as caller:
+        wait_until((tmp_path / "ready").exists)
+        caller.send_signal(signal.SIGINT)
+    wait_until((tmp_path / "stopped").exists)
 
 
 def test_a_command_that_runs_too_long_is_ended(mini_cluster):
@@ -177,6 +214,7 @@ def test_a_cluster_that_cannot_boot_says_why_and_leaves_nothing(mini_cluster):
     ("arguments", "message"),
     [
         (["exec", "--name", "never-started", "--", "true"], "logisched cluster up --name never"),
+        (["up", "--name", "never-started", "--share", "/etc"], "Cannot share /etc"),
         (["up", "--name", "../up"], "cannot name a cluster"),
         (["up", "--name", "never-started", "--release", "9"], "24.11 or 22.05"),
         (["up", "--name", "never-started", "--config", "nowhere.toml"], "nowhere.toml"),

@@ -31,6 +31,10 @@ def test_that_finds_it_running_again(word):
     assert word != "left out"
     subprocess.run(["scontrol", "ping"], check=True)
 
+@pytest.mark.xfail(reason="a known fault")
+def test_that_is_expected_to_fail():
+    assert False
+
 def test_that_skips():
     pytest.skip("not today")
 
@@ -55,11 +59,19 @@ def run_pytest(folder, *arguments, **environment):
 
 def test_login_node_tests_report_to_the_host(tmp_path):
     (tmp_path / "test_theirs.py").write_text(ON_THE_LOGIN_NODE)
-    result = run_pytest(tmp_path, "-k", "not out")
+    # The host's choice of tests, and its way of running them, must hold on the login node too.
+    (tmp_path / "pytest.ini").write_text("[pytest]\naddopts = -n2 --ff -k nothing")
+    result = run_pytest(tmp_path, "-n0", "-k", "not out")
     if "no mini cluster" in result.stdout:
         pytest.skip("no container can run here")
-    assert "2 failed, 3 passed, 1 skipped, 1 deselected" in result.stdout, result.stdout
-    for expected in ("assert (1 + 1) == 3", "Slurm's queue", "not today", "did not finish"):
+    assert "2 failed, 3 passed, 1 skipped, 1 deselected, 1 xfailed" in result.stdout, result.stdout
+    for expected in (
+        "assert (1 + 1) == 3",
+        "Slurm's queue",
+        "not today",
+        "a known fault",
+        "did not finish",
+    ):
         assert expected in result.stdout
     assert result.returncode == 1
 

@@ -31,7 +31,7 @@ with extra("demo"):
     from logisched.testing import MiniCluster, Setup
     from logisched_workloads.dispatch import example, optimize
 
-PROMETHEUS = "http://127.0.0.1:9090"  # as seen from the login node
+PROMETHEUS = "http://127.0.0.1:9090/api/v1/query"  # as seen from the login node
 PATIENCE = 300  # seconds
 TRAFFIC = [
     Stream("eta", share=2, median_seconds=1, cpus={1: 1}, spread=0.3),
@@ -132,7 +132,7 @@ def _urgent_work(client: Client) -> None:
 def _how_it_started(job: Job[Any]) -> str:
     status = job.status()
     wait = (status.started or 0) - (status.submitted or 0)
-    return f"{_title(job)} started on {status.nodes} after {wait:.0f} s"
+    return f"{_title(job)} started on {status.nodes or 'this machine'} after {wait:.0f} s"
 
 
 def _title(job: Job[Any]) -> str:
@@ -155,7 +155,7 @@ def _waits_in_prometheus(since: float) -> Waits:
 
 def _ask_prometheus(query: str) -> dict[str, float]:
     try:
-        reply = urllib3.request("GET", f"{PROMETHEUS}/api/v1/query", fields={"query": query})
+        reply = urllib3.request("GET", PROMETHEUS, fields={"query": query}, timeout=PATIENCE)
     except urllib3.exceptions.HTTPError:
         raise MiniClusterError("The demo needs a cluster that runs Prometheus") from None
     series = reply.json()["data"]["result"]

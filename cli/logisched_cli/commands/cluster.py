@@ -31,11 +31,14 @@ def up(
     ] = None,
     share: Annotated[
         list[Path] | None,
-        typer.Option(exists=True, file_okay=False, help="A further folder for the cluster to see."),
+        typer.Option(metavar="FOLDER", help="A further folder for the cluster to see."),
     ] = None,
     as_json: AsJson = False,
 ) -> None:
-    """Start the cluster. If it runs already, start only the daemons that have stopped."""
+    """Start the cluster.
+
+    If it runs already, start only the daemons that have stopped.
+    """
     from logisched.testing import MiniCluster, Setup
     from logisched.testing.errors import MiniClusterError
 
@@ -68,17 +71,24 @@ def down(name: Name = "mini") -> None:
     """Stop all that `up` started. The cluster's jobs and their history end with it."""
     from logisched.testing import MiniCluster
 
+    mini = MiniCluster(name)
+    was_up = mini.is_up()
     with progress(f"Stopping the cluster {name}"):
-        MiniCluster(name).down()
+        mini.down()  # In any case, since a reboot or a killed `up` leaves things behind.
+    if not was_up:
+        say("It was not running.")
 
 
 @cluster.command("exec", context_settings={"allow_interspersed_args": False})
 def execute(
-    command: Annotated[list[str], typer.Argument(metavar="-- COMMAND...")],
+    command: Annotated[list[str], typer.Argument(metavar="COMMAND", help="What to run, after --.")],
     name: Name = "mini",
     user: Annotated[str, typer.Option(help="user, other or root.")] = "user",
 ) -> None:
-    """Run a command on the login node, in this folder and with this Python."""
+    """Run a command on the login node.
+
+    It runs in this folder, with this Python.
+    """
     from logisched.testing import MiniCluster
 
     raise typer.Exit(MiniCluster(name).attach(command, user=user))

@@ -7,7 +7,10 @@ app = typer.Typer()
 
 @app.command()
 def demo() -> None:
-    """Start a real Slurm, fill it with batch work, and watch urgent jobs preempt their way in."""
+    """Watch urgent jobs preempt their way into a real Slurm.
+
+    It starts a cluster in a container, fills it with batch work, and removes it at the end.
+    """
     from logisched_workloads.demo import run
 
     raise typer.Exit(run())
