@@ -4,6 +4,7 @@ import stat
 import subprocess
 import sys
 from pathlib import Path
+from unittest.mock import Mock
 
 import pytest
 import urllib3
@@ -15,6 +16,7 @@ from logisched.model.errors import InputError
 from logisched.serving import Handler, statuses
 from logisched.serving.errors import ServiceError, ServiceNotFound
 from logisched.serving.metrics import ServiceCollector
+from logisched.serving.slots import Slots
 from logisched.testing import wait_until
 from tests.serving.helpers import queued, ready_jobs, under_load
 
@@ -50,7 +52,7 @@ def logisched(*arguments, **options):
     return subprocess.run(["logisched", *arguments], capture_output=True, text=True, **options)
 
 
-def test_a_service_from_start_to_stop(client):
+def test_a_service_from_start_to_stop(client, monkeypatch):
     with client.serve(Eta(name="double", replicas=2), Multiplier(2)) as double:
         answers = [double(n) for n in range(50)]
         assert [answer.value for answer in answers] == list(range(0, 100, 2))
@@ -75,6 +77,9 @@ def test_a_service_from_start_to_stop(client):
         with pytest.raises(ServiceError, match="already running"):
             client.serve(Eta(name="double"), abs)
 
+        with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt, match="set to 3"):
+            patch.setattr(Slots, "wait_until_warm", Mock(side_effect=KeyboardInterrupt))
+            double.scale(3)
         double.scale(3)
         assert double.status().ready == 3
         double.scale(1)
