@@ -6,7 +6,7 @@ from datetime import UTC, date, datetime, time, timedelta
 from typing import Annotated, Any, NamedTuple, Self
 from zoneinfo import ZoneInfo
 
-from pydantic import AfterValidator, BeforeValidator, Field, model_validator
+from pydantic import AfterValidator, BeforeValidator, model_validator
 
 from logisched.model.base import Settings
 
@@ -41,8 +41,20 @@ def _known_zone(name: str) -> str:
     return name
 
 
-def _one_or_many(value: Any) -> Any:
-    return value.split(",") if isinstance(value, str) else value
+def one_or_many(value: Any) -> Any:
+    """A list may also be written as one string, with commas."""
+    if isinstance(value, str):
+        return [item.strip() for item in value.split(",")]
+    if not isinstance(value, list | tuple | set | frozenset):
+        raise ValueError('write it as a list, such as ["a", "b"]')
+    return value
+
+
+def not_empty(items: tuple[str, ...]) -> tuple[str, ...]:
+    """Unlike `min_length`, this adds no second error where the only item is wrong."""
+    if not items:
+        raise ValueError("name at least one")
+    return items
 
 
 def _spell_out(words: tuple[str, ...]) -> tuple[str, ...]:
@@ -54,7 +66,7 @@ def _spell_out(words: tuple[str, ...]) -> tuple[str, ...]:
                 f"{word!r} is not daily, weekdays, weekends, month-end or a day's name"
             )
         days += meaning
-    return tuple(days)
+    return tuple(dict.fromkeys(days))
 
 
 def _from_midnight(hours: str) -> tuple[timedelta, timedelta]:
@@ -77,9 +89,7 @@ def _apart(ranges: tuple[str, ...]) -> tuple[str, ...]:
 
 
 TimeZone = Annotated[str, AfterValidator(_known_zone)]
-_Words = Annotated[
-    tuple[str, ...], Field(min_length=1, max_length=24), BeforeValidator(_one_or_many)
-]
+_Words = Annotated[tuple[str, ...], BeforeValidator(one_or_many), AfterValidator(not_empty)]
 
 
 class Calendar(Settings):

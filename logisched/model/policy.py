@@ -1,17 +1,27 @@
 """The `[policy]` section of logisched.toml: tiers, partitions, teams and reserved capacity."""
 
 import math
+import re
 from datetime import timedelta
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, Field, StringConstraints, field_validator, model_validator
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Field,
+    PlainValidator,
+    field_validator,
+    model_validator,
+)
 
 from logisched.model.base import Settings
-from logisched.model.calendar import Calendar, TimeZone
+from logisched.model.calendar import Calendar, TimeZone, not_empty, one_or_many
 from logisched.model.units import Duration, Span
 
 MAX_PRIORITY = 50_000
-MAX_RULES = 50
+MAX_RULES = 50  # guarantees, and windows
+MAX_RANGES = 200  # of hours, in all windows: each is a reservation a day
+MAX_PARTS = 200  # tiers, and partitions
 LEAST_KILL_WAIT = 5  # slurmd waits this many seconds, however low KillWait is
 
 
@@ -21,11 +31,37 @@ def _not_a_switch(value: Any) -> Any:
     return value
 
 
+def _like(pattern: str, what: str) -> AfterValidator:
+    def check(text: str) -> str:
+        if not re.fullmatch(pattern, text, re.ASCII):
+            raise ValueError(f"{text[:80]!r} is not {what}")
+        return text
+
+    return AfterValidator(check)
+
+
+def _node_list(value: object) -> str:
+    if not (isinstance(value, str) and re.fullmatch(r"[A-Za-z]([\w.,\[\]-]|, )*", value, re.ASCII)):
+        raise ValueError(f'{value!r:.80} is not a node list, such as "gpu[01-18],himem1"')
+    if "ALL" in re.split(", ?", value.upper()):
+        raise ValueError("Slurm reads ALL as every node of the cluster: name the nodes")
+    return value.replace(" ", "")
+
+
+def _count_or_node_list(value: object) -> int | str:
+    if re.fullmatch(r"[1-9][0-9]{0,8}", str(value)):
+        return int(str(value))
+    if isinstance(value, str) and value[:1].isalpha():
+        return _node_list(value)
+    raise ValueError('give a count above 0, or a node list such as "cpu[1-4]"')
+
+
 # These end up in slurm.conf and on sacctmgr's command line, which has no reliable quoting.
-Name = Annotated[str, StringConstraints(pattern=r"^[A-Za-z0-9_][A-Za-z0-9_.-]*$", max_length=40)]
-LowerName = Annotated[Name, StringConstraints(to_lower=True)]  # as the accounting database has it
-UserName = Annotated[str, StringConstraints(pattern=r"^[A-Za-z0-9_][A-Za-z0-9_.@-]*$")]
-NodeList = Annotated[str, StringConstraints(pattern=r"^[A-Za-z][A-Za-z0-9_.,\[\]-]*$")]
+Name = Annotated[str, _like(r"\w[\w.-]{0,39}", "a name of up to 40 letters, digits, _, . and -")]
+LowerName = Annotated[Name, AfterValidator(str.lower)]  # as the accounting database has it
+LowerNames = Annotated[tuple[LowerName, ...], BeforeValidator(one_or_many)]
+UserName = Annotated[str, _like(r"\w[\w.@-]{0,254}", "a user name")]
+NodeList = Annotated[str, PlainValidator(_node_list)]
 Count = Annotated[int, Field(ge=0, lt=2**31), BeforeValidator(_not_a_switch)]
 PositiveCount = Annotated[Count, Field(gt=0)]
 
@@ -34,7 +70,7 @@ class Tier(Settings):
     """One QoS. `grace` is the notice that this tier's own jobs get when they are preempted."""
 
     priority: Annotated[Count, Field(le=MAX_PRIORITY)]
-    preempts: tuple[LowerName, ...] = ()
+    preempts: LowerNames = ()
     grace: Duration = timedelta(0)
 
     @property
@@ -48,7 +84,7 @@ class Partition(Settings):
 
     pool: Literal["gpu", "cpu"]
     nodes: NodeList | None = None
-    tiers: tuple[LowerName, ...] = ()
+    tiers: LowerNames = ()
     max_time: Span | None = None
     default_time: Span | None = None
     default: bool = False
@@ -57,18 +93,18 @@ class Partition(Settings):
 class Team(Settings):
     """A Slurm account: its members, fair share, ceilings and tiers (all of them, by default)."""
 
-    members: tuple[UserName, ...] = ()
+    members: Annotated[tuple[UserName, ...], BeforeValidator(one_or_many)] = ()
     share: PositiveCount = 1
     max_gpus: Count | None = None
     max_cpus: Count | None = None
-    tiers: tuple[LowerName, ...] | None = Field(default=None, min_length=1)
+    tiers: Annotated[LowerNames, AfterValidator(not_empty)] | None = None
 
 
 class Guarantee(Settings):
     """Nodes, by count or by name, kept for some job classes. With `lend`, fill may borrow them."""
 
-    classes: tuple[LowerName, ...] = Field(min_length=1)
-    nodes: PositiveCount | NodeList
+    classes: Annotated[LowerNames, AfterValidator(not_empty)]
+    nodes: Annotated[int | str, PlainValidator(_count_or_node_list)]
     lend: bool = True
 
 
@@ -99,8 +135,8 @@ class Policy(Settings):
     time_zone: TimeZone | None = None
     racks: dict[Name, NodeList] = {}
     cpu_nodes: NodeList | None = None
-    partitions: dict[Name, Partition] = DEFAULT_PARTITIONS
-    tiers: dict[LowerName, Tier] = DEFAULT_TIERS
+    partitions: dict[Name, Partition] = Field(default=DEFAULT_PARTITIONS, max_length=MAX_PARTS)
+    tiers: dict[LowerName, Tier] = Field(default={}, max_length=MAX_PARTS)
     teams: dict[LowerName, Team] = {}
     guarantees: dict[Name, Guarantee] = Field(default={}, max_length=MAX_RULES)
     windows: dict[Name, Window] = Field(default={}, max_length=MAX_RULES)
@@ -120,6 +156,10 @@ class Policy(Settings):
         has_nodes = self.racks or self.cpu_nodes or any(p.nodes for p in self.partitions.values())
         is_victim = any(name in tier.preempts for tier in self.tiers.values())
         return bool(has_nodes and is_victim and name in self.tiers and not self.tiers[name].grace)
+
+    def states_tier(self, name: str) -> bool:
+        """Whether the file itself has this tier, which is otherwise there only by default."""
+        return self.tiers[name] is not DEFAULT_TIERS.get(name)
 
     @field_validator("tiers", mode="before")
     @classmethod
@@ -146,6 +186,8 @@ class Policy(Settings):
     def _check(self) -> Self:
         if self.windows and self.time_zone is None:
             raise ValueError('windows need a time_zone, such as time_zone = "America/Chicago"')
+        if sum(len(window.hours) for window in self.windows.values()) > MAX_RANGES:
+            raise ValueError(f"the windows may have at most {MAX_RANGES} ranges of hours together")
         if not timedelta(days=2) <= self.book_ahead <= timedelta(days=366):
             raise ValueError("book_ahead must be from 2d to 366d")
         if not timedelta(seconds=5) <= self.requeue_delay <= timedelta(hours=1):

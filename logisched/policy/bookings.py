@@ -1,8 +1,11 @@
 """The reservations that a policy's guarantees and windows stand for."""
 
-from bisect import bisect_left, bisect_right
+import math
+from collections import defaultdict
+from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
+from functools import cache
 from itertools import islice
 from zoneinfo import ZoneInfo
 
@@ -11,7 +14,7 @@ from logisched.model.errors import ConfigError
 from logisched.model.policy import Guarantee, Window
 from logisched.policy.layout import Layout, account_of, home_partitions
 from logisched.slurm.admin import Reservation
-from logisched.slurm.hostlist import compress, expand
+from logisched.slurm.hostlist import compress
 
 PREFIX = "logisched-"
 """A reservation is the policy's to change or delete if, and only if, its name starts so."""
@@ -44,34 +47,53 @@ def bookings(layout: Layout, now: datetime, ahead: timedelta) -> list[Booking]:
     # A window's nodes depend on the earlier windows that it overlaps, theirs in turn, and so on.
     # Looking that far beyond both ends makes the choice the same whenever it is made.
     margin = timedelta(hours=25) * len(policy.windows)
-    by_rule: list[list[Booking]] = []
+    always: list[Booking] = []
     for name, guarantee in policy.guarantees.items():
-        by_rule.append(_book(layout, name, guarantee, {PREFIX + name: _ALWAYS}, by_rule, now))
+        always += _book(layout, name, guarantee, [(PREFIX + name, _ALWAYS, always)], now)
+
+    dated: list[Booking] = []
+    by_hour: dict[int, list[Booking]] = defaultdict(list)
+
+    def rivals(when: Interval) -> list[Booking]:
+        nearby = (one for hour in _hours(when) for one in by_hour[hour])
+        return always + [one for one in nearby if one.when.overlaps(when)]
+
     for name, window in policy.windows.items():
-        times = {
-            f"{PREFIX}{name}-{when.start.astimezone(zone):%Y%m%d-%H%M}": when
+        slots = (
+            (f"{PREFIX}{name}-{when.start.astimezone(zone):%Y%m%d-%H%M}", when, rivals(when))
             for when in window.intervals(now - margin, now + ahead + margin, zone)
-        }
-        by_rule.append(_book(layout, name, window, times, by_rule, now))
-    return _during(Interval(now, now + ahead), by_rule)
+        )
+        for booking in _book(layout, name, window, slots, now):
+            dated.append(booking)
+            for hour in _hours(booking.when):
+                by_hour[hour].append(booking)
+    return always + [one for one in dated if one.when.overlaps(Interval(now, now + ahead))]
+
+
+def _hours(when: Interval) -> range:
+    return range(int(when.start.timestamp() / 3600), math.ceil(when.end.timestamp() / 3600))
 
 
 def _book(
     layout: Layout,
     name: str,
     rule: Guarantee,
-    times: dict[str, Interval],
-    earlier: list[list[Booking]],
+    slots: Iterable[tuple[str, Interval, list[Booking]]],
     now: datetime,
 ) -> list[Booking]:
+    """One rule's bookings, each from its name, its time and the others that hold nodes then."""
     accounts = frozenset(account_of(layout.classes[label]) for label in rule.classes)
     candidates = _candidates(layout, name, rule)
     count = rule.nodes if isinstance(rule.nodes, int) else len(candidates)
+
+    @cache  # most days are alike
+    def choose(held: frozenset[frozenset[str]]) -> frozenset[str]:
+        taken = set[str]().union(*held)
+        return frozenset(islice((n for n in reversed(candidates) if n not in taken), count))
+
     booked = []
-    for title, when in times.items():
-        rivals = _during(when, earlier)
-        taken = {node for other in rivals for node in other.reservation.nodes}
-        free = list(islice((node for node in reversed(candidates) if node not in taken), count))
+    for title, when, rivals in slots:
+        free = choose(frozenset(other.reservation.nodes for other in rivals))
         if len(free) < count:
             holders = {other.rule for other in rivals if other.reservation.nodes & set(candidates)}
             raise ConfigError(
@@ -82,21 +104,13 @@ def _book(
             name=title,
             start=when.start if when.start > now else None,
             end=when.end,
-            nodes=frozenset(free),
+            nodes=free,
             accounts=accounts,
             flags=_WINDOW_FLAGS if isinstance(rule, Window) else _FLAGS,
             lend_seconds=_LEND_SECONDS if rule.lend else 0,
         )
         booked.append(Booking(name, when, reservation))
     return booked
-
-
-def _during(when: Interval, by_rule: list[list[Booking]]) -> list[Booking]:
-    found = []
-    for booked in by_rule:
-        first = bisect_right(booked, when.start, key=lambda one: one.when.end)
-        found += booked[first : bisect_left(booked, when.end, key=lambda one: one.when.start)]
-    return found
 
 
 def _candidates(layout: Layout, name: str, rule: Guarantee) -> list[str]:
@@ -110,7 +124,7 @@ def _candidates(layout: Layout, name: str, rule: Guarantee) -> list[str]:
                 f"{name} needs {rule.nodes} nodes, but {classes} can use {len(shared)}"
             )
         return [node for node in first if node in shared]
-    named = list(dict.fromkeys(expand(rule.nodes)))
+    named = list(dict.fromkeys(layout.named_by_rule[name]))
     if outside := [node for node in named if node not in shared]:
         raise ConfigError(f"{name} reserves {compress(outside)}, where {classes} cannot run")
     return named

@@ -9,6 +9,13 @@ from logisched.policy.layout import Layout
 from logisched.slurm.admin import Setup
 from logisched.slurm.hostlist import compress, expand
 
+_LISTS = (
+    "AccountingStorageEnforce", "AccountingStorageTRES", "AccountingStoreFlags", "AuthInfo",
+    "PreemptParameters", "SchedulerParameters",
+)  # fmt: skip
+# What scontrol shows of a list that a site has not set.
+_UNSET = ("", "none", "cpu", "mem", "energy", "node", "billing", "fs/disk", "vmem", "pages")
+
 
 def config_changes(layout: Layout, setup: Setup) -> Iterator[Change]:
     """Differences that only an administrator who installs the fragments can remove."""
@@ -22,10 +29,21 @@ def _settings(layout: Layout, config: dict[str, str]) -> Iterator[Change]:
     for name, wanted in fragments.settings(layout).items():
         live = config.get(name, "")
         if not _items(wanted) <= _items(live):  # a site may add parameters of its own to a list
-            yield Change("change", "setting", name, f"{live or 'none'} -> {wanted}")
+            yield Change(
+                "change", "setting", name, f"{live or 'none'} -> {_merged(name, live, wanted)}"
+            )
     victims = config.get("PreemptParameters", "")
     if layout.policy.preempt_first != "youngest" and "youngest_first" in _items(victims):
         yield Change("change", "setting", "PreemptParameters", "drop youngest_first")
+
+
+def _merged(name: str, live: str, wanted: str) -> str:
+    """A setting's new value. The fragment replaces a whole list, munge's socket and all."""
+    ours = {"youngest_first", *(item.partition("=")[0].lower() for item in wanted.split(","))}
+    theirs = [item for item in live.split(",") if item.partition("=")[0].lower() not in ours]
+    if name not in _LISTS or not (kept := [item for item in theirs if item.lower() not in _UNSET]):
+        return wanted
+    return f"{','.join([*kept, wanted])} (write this below the Include, or the rest is lost)"
 
 
 def _partitions(layout: Layout, partitions: dict[str, dict[str, str]]) -> Iterator[Change]:

@@ -1,10 +1,11 @@
 """Policies that no cluster could keep, refused with the reason."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from datetime import datetime, timedelta
+from functools import cache
+from itertools import product, starmap
 
-from logisched.model.classes import JobClass
 from logisched.model.errors import ConfigError
 from logisched.model.units import format_duration, minutes, seconds
 from logisched.policy import timing
@@ -94,11 +95,20 @@ def _classes(layout: Layout) -> Iterator[str]:
 
 def _promises(layout: Layout) -> Iterator[str]:
     tiers, kill_wait = layout.policy.tiers, timing.kill_wait(layout)
+    places: dict[str, set[str]] = defaultdict(set)
+    for job in layout.classes.values():
+        places[tier_of(job)].update(all_partitions(job))
+    nodes = cache(lambda partition: set(layout.partitions.get(partition, ())))
+    meet = cache(lambda one, other: not nodes(one).isdisjoint(nodes(other)))
     for label, job in layout.classes.items():
         if not job.service_level or tier_of(job) not in tiers:
             continue
         promise = seconds(job.service_level)
-        for victim in _victims(layout, job):
+        for victim in tiers[tier_of(job)].preempts:
+            # A tier whose classes all run on other nodes is never in its way.
+            pairs = product(all_partitions(job), places[victim] or layout.partitions)
+            if victim not in tiers or not any(starmap(meet, pairs)):
+                continue
             grace = tiers[victim].grace_seconds
             if (delay := timing.preemption_delay(grace, kill_wait)) >= promise:
                 steps = f"{grace}s of grace, {timing.GRACE_TICK}s until Slurm notices, and "
@@ -109,23 +119,12 @@ def _promises(layout: Layout) -> Iterator[str]:
                 )
 
 
-def _victims(layout: Layout, job: JobClass) -> Iterator[str]:
-    """The tiers that a class preempts, less those whose classes all run on other nodes."""
-    tiers = layout.policy.tiers
-    nodes = set(layout.nodes_of(*all_partitions(job)))
-    for victim in tiers[tier_of(job)].preempts:
-        classes = [other for other in layout.classes.values() if tier_of(other) == victim]
-        places = [name for other in classes for name in all_partitions(other)]
-        if victim in tiers and nodes.intersection(layout.nodes_of(*places or layout.partitions)):
-            yield victim
-
-
 def _reserved_classes(layout: Layout) -> Iterator[str]:
     """Slurm admits jobs to a reservation by account, so the account must mean the class."""
     policy = layout.policy
     for name in sorted(set(policy.guarantees) & set(policy.windows)):
         yield f"{name} is the name of both a guarantee and a window"
-    for name, rule in (policy.guarantees | policy.windows).items():
+    for name, rule in layout.rules.items():
         for label in rule.classes:
             if label not in layout.classes:
                 yield f"{name} is for {label}, which is not a class ({', '.join(layout.classes)})"

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from typing import Literal
 
 from logisched.model.classes import JobClass
-from logisched.model.cluster import Node
 from logisched.model.site import Site
 from logisched.model.units import format_duration, minutes, seconds
 from logisched.policy.access import Place, UserView, promised_tier, tier_name
+from logisched.policy.layout import home_partitions
 from logisched.policy.timing import preemption_delay
 
 _FEW_REQUEUES = 100
@@ -48,22 +48,21 @@ class _ClassChecks:
     def __init__(self, site: Site, view: UserView, job: JobClass) -> None:
         self.view, self.job = view, job
         self.tier, self.tier_name = promised_tier(site, job), tier_name(site, job)
-        partitions = (job.gpus and job.gpu_partition) or job.partition or ""
-        self.place = view.place_of(job, partitions.partition(",")[0])
+        self.place = view.place_of(job, next(iter(home_partitions(job)), None))
         # With GPUs it runs elsewhere, where it meets other classes.
         self.places = [self.place, view.place_of(job, job.gpu_partition or self.place.partition)]
 
     def refused(self) -> Finding | None:
         view, place = self.view, self.place
-        if place.partition not in view.setup.partitions:
+        if place.partition not in view.partitions:
             cause = f"there is no partition {place.partition or 'by default'}"
-        elif self.job.qos and place.qos not in view.setup.qos:
+        elif self.job.qos and place.qos not in view.qos:
             cause = f"there is no QoS {place.qos}"
-        elif self.job.gpus and not view.has_gpus(place):
+        elif self.job.gpus and not view.has_gpus(place.partition):
             cause = f"partition {place.partition} has no GPUs"
-        elif not any(map(self._suits, view.nodes(place))):
+        elif not view.has_node_for(place.partition, self.job.gpu_type, *self.job.features):
             cause = f"no node in partition {place.partition} has its features and GPU type"
-        elif self.job.reservation and self.job.reservation not in view.setup.reservations:
+        elif self.job.reservation and self.job.reservation not in view.reservations:
             cause = f"there is no reservation {self.job.reservation}"
         elif not (cause := view.refusal(place, min(self.job.gpus, 1))):
             return None
@@ -72,10 +71,6 @@ class _ClassChecks:
             f"Its jobs are refused: {cause}. `logisched init` picks among the places you have.",
             f"access for {view.user} to a partition{gpus} and a QoS for this class",
         )
-
-    def _suits(self, node: Node) -> bool:
-        has_gpu_type = not self.job.gpu_type or self.job.gpu_type in node.gpus
-        return has_gpu_type and set(self.job.features) <= set(node.features)
 
     def resources(self) -> Iterator[Finding]:
         job, place = self.job, self.place
@@ -86,7 +81,7 @@ class _ClassChecks:
                 f"{format_duration(60 * limit)} that {place} allows. Lower `time` in the config.",
                 f"a time limit of {minutes(shortest)} minutes in {place}",
             )
-        topology = self.view.setup.topology
+        topology = self.view.topology
         in_blocks = {n for block in topology.blocks.values() for n in block} if topology else set()
         names = {node.name for node in self.view.nodes(place)}
         if names & in_blocks and names - in_blocks:
@@ -132,18 +127,36 @@ class _ClassChecks:
             )
         if victims and self.job.service_level:
             yield from self._preemption_time(victims, seconds(self.job.service_level))
+        if victims and not unmoved:
+            yield from self._plain_jobs()
+
+    def _plain_jobs(self) -> Iterator[Finding]:
+        view = self.view
+        plain = (view.place_of(JobClass(), partition) for partition in view.partitions)
+        nearby = (other for other in plain if view.share_nodes(self.place, other))
+        for other in nearby:
+            if not view.barrier(other) and not view.preempts(self.place, other):
+                yield self._note(
+                    f"It cannot preempt plain sbatch jobs ({other}), so its promise holds only "
+                    "while they leave it room.",
+                    "the power to preempt them, partitions that keep them off its nodes, or "
+                    "reserved nodes",
+                )
+                return
 
     def _preemption_time(self, victims: list[Place], promised: float) -> Iterator[Finding]:
-        config = self.view.config
-        slowest = max(victims, key=self.view.grace_seconds)
-        grace, kill_wait = self.view.grace_seconds(slowest), int(config["KillWait"])
-        exempt = config.get("PreemptExemptTime", "")
-        exempt_seconds = round(seconds(exempt)) if ":" in exempt else 0
-        delay = preemption_delay(grace, kill_wait) + exempt_seconds
+        view, kill_wait = self.view, int(self.view.config["KillWait"])
+
+        def delay_of(victim: Place) -> int:
+            notice = preemption_delay(view.grace_seconds(victim), kill_wait)
+            return view.exempt_seconds(victim) + notice
+
+        slowest = max(victims, key=delay_of)
+        delay, grace = delay_of(slowest), view.grace_seconds(slowest)
         if delay > promised / 4:
             yield (self._broken if delay >= promised else self._note)(
                 f"Preempting can take {delay} s of its {promised:g} s (GraceTime {grace} s, "
-                f"KillWait {kill_wait} s, PreemptExemptTime {exempt_seconds} s).",
+                f"KillWait {kill_wait} s, PreemptExemptTime {view.exempt_seconds(slowest)} s).",
                 f"a short KillWait, and no GraceTime or PreemptExemptTime for {slowest}",
             )
 
@@ -185,7 +198,8 @@ def _cluster_findings(view: UserView, classes: list[_ClassChecks]) -> Iterator[F
     if any(each.job.requeue and view.is_preemptible(each.place) for each in classes):
         yield from _requeue_findings(view.config)
     config = view.config
-    has_gpus = any(node.gpus for node in view.setup.nodes)
+    has_gpus = any(node.gpus for node in view.all_nodes)
+    counted = config.get("AccountingStorageTRES", "").split(",")
     notes = [
         (
             not view.has_accounting,
@@ -194,7 +208,7 @@ def _cluster_findings(view: UserView, classes: list[_ClassChecks]) -> Iterator[F
             "slurmdbd, with AccountingStorageType=accounting_storage/slurmdbd",
         ),
         (
-            view.has_accounting and has_gpus and "gres/gpu" not in config["AccountingStorageTRES"],
+            view.has_accounting and has_gpus and "gres/gpu" not in counted,
             "GPUs are not accounted for, so history has no GPU hours and no ceiling holds them.",
             "AccountingStorageTRES=gres/gpu",
         ),
@@ -226,7 +240,9 @@ def _requeue_findings(config: dict[str, str]) -> Iterator[Finding]:
             f"A job that saves and exits when preempted is held after {requeues} preemptions.",
             "MaxBatchRequeue=10000 (Slurm 23.02 or later)",
         )
-    stated = re.search(r"cred_expire=(\d+)", config.get("AuthInfo", ""))
+    # From Slurm 25.11, requeue_delay comes first.
+    lists = f"{config.get('SchedulerParameters')},{config.get('AuthInfo')}"
+    stated = re.search(r"(?:requeue_delay|cred_expire)=(\d+)", lists)
     if (wait := int(stated[1]) if stated else _SLURM_DEFAULT_CREDENTIAL_SECONDS) > 60:
         yield Finding(
             "note",

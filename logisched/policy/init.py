@@ -1,14 +1,17 @@
 """Map each job class onto the partitions and QoS that this user has on an existing cluster."""
 
 import re
-from collections.abc import Iterable
+import tomllib
+from collections.abc import Callable, Iterable
+from contextlib import suppress
 from itertools import islice
 from typing import Any
 
 import tomlkit
+from tomlkit.exceptions import TOMLKitError
 
 from logisched.model.classes import JobClass
-from logisched.model.errors import Refused
+from logisched.model.errors import ConfigError, Refused
 from logisched.model.site import Site
 from logisched.model.units import minutes
 from logisched.policy.access import Place, UserView, promised_tier, tier_name
@@ -29,7 +32,7 @@ def choose_places(site: Site, view: UserView) -> Mapping:
     mapping = {}
     for name, job in site.job_classes().items():
         ranked = sorted(places, key=lambda place: _merit(site, view, job, place), reverse=True)
-        with_gpus = [place for place in ranked if view.has_gpus(place)]
+        with_gpus = [place for place in ranked if view.has_gpus(place.partition)]
         # With no GPUs to be had, a GPU class keeps a home, and `doctor` says what it lacks.
         place = (job.gpus and _first_accepted(view, with_gpus, 1)) or _first_accepted(view, ranked)
         if place is None:
@@ -39,7 +42,9 @@ def choose_places(site: Site, view: UserView) -> Mapping:
                 "Ask the cluster's administrator for an account and a partition."
             )
         gpu_place = None
-        if not view.has_gpus(place) and (job.gpu_partition or place.partition != job.partition):
+        if not view.has_gpus(place.partition) and (
+            job.gpu_partition or place.partition != job.partition
+        ):
             with_gpus.sort(key=lambda each: each.partition != job.gpu_partition)
             alike = (p for p in with_gpus if (p.qos, p.account) == (place.qos, place.account))
             gpu_place = _first_accepted(view, alike, 1)
@@ -51,19 +56,38 @@ def choose_places(site: Site, view: UserView) -> Mapping:
 
 def amended_config(config: str, mapping: Mapping, cluster: str | None = None) -> str:
     """A config's text with the mapping written in. Its other settings and comments stay."""
-    document: Any = tomlkit.parse(config if config.strip() else f"# {_HEADER}\nversion = 1\n")
-    section = document["clusters"][cluster] if cluster else document
-    if "classes" not in section:
-        section["classes"] = {}
-    spellings = {name.lower(): name for name in section["classes"]}
+    config = config if config.strip() else f"# {_HEADER}\nversion = 1\n"
+    meant = tomllib.loads(config)
+    _amend(meant, mapping, cluster, dict)
+    # Among dotted keys, a new [table] would swallow the keys below it. An inline one does not.
+    for new_table in (dict, tomlkit.inline_table):
+        with suppress(TOMLKitError, tomllib.TOMLDecodeError):
+            document = tomlkit.parse(config)
+            _amend(document, mapping, cluster, new_table)
+            if tomllib.loads(text := tomlkit.dumps(document)) == meant:
+                return text
+    raise ConfigError("The config cannot be amended as it is laid out. Use [classes.NAME] tables.")
+
+
+def _amend(
+    document: Any, mapping: Mapping, cluster: str | None, new_table: Callable[[], object]
+) -> None:
+    def table(*path: str) -> Any:  # tomlkit's view of a scattered table is stale after any change
+        found = document
+        for key in path:
+            if key not in found:
+                found[key] = new_table()
+            found = found[key]
+        return found
+
+    classes = ("clusters", cluster, "classes") if cluster else ("classes",)
+    spellings = {name.lower(): name for name in table(*classes)}
     for name, settings in mapping.items():
-        if name not in spellings:
-            section["classes"][name] = {}
-        table = section["classes"][spellings.get(name, name)]
-        for stale in {"gpu_partition", "account"} & table.keys() - settings.keys():
-            del table[stale]
-        table.update(settings)
-    return tomlkit.dumps(document)
+        path = (*classes, spellings.get(name, name))
+        for key, value in settings.items():
+            table(*path)[key] = value
+        for stale in {"gpu_partition", "account"} & table(*path).keys() - settings.keys():
+            del table(*path)[stale]
 
 
 def _merit(site: Site, view: UserView, job: JobClass, place: Place) -> tuple[Any, ...]:
@@ -82,15 +106,16 @@ def _merit(site: Site, view: UserView, job: JobClass, place: Place) -> tuple[Any
         for_tier = (not view.victims(place), usable_minutes, preemptible, lowest)
     else:  # Batch work leaves the urgent QoS, which sites tend to charge for, to urgent work.
         for_tier = (not view.victims(place), usable_minutes, usual_qos, not preemptible)
-    partition = view.setup.partitions[place.partition]
+    partition = view.partitions[place.partition]
     return (
+        view.has_node_for(place.partition, job.gpu_type, *job.features),
         place.account == job.account,
         (place.partition, place.qos) == (job.partition, job.qos or place.qos),
         place.qos == job.qos,
         partition.get("Hidden") != "YES",
         not _NOT_FOR_REAL_WORK.search(place.partition),
         not _NOT_FOR_REAL_WORK.search(place.qos),
-        bool(job.gpus) or not view.has_gpus(place),  # Leave GPU nodes to GPU work.
+        bool(job.gpus) or not view.has_gpus(place.partition),  # Leave GPU nodes to GPU work.
         *for_tier,
         place.partition == job.partition,
         place.account == view.default_account,

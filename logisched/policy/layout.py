@@ -1,8 +1,9 @@
 """Which nodes each rack, partition and job class has, going by the file alone."""
 
 from logisched.model.classes import JobClass
+from logisched.model.errors import ConfigError, InputError
 from logisched.model.site import Site
-from logisched.slurm.hostlist import expand
+from logisched.slurm.hostlist import MAX_NAMES, expand
 
 
 class Layout:
@@ -11,22 +12,39 @@ class Layout:
     def __init__(self, site: Site) -> None:
         self.policy = policy = site.policy
         self.classes = site.job_classes()
-        self.racks = {name: expand(nodes) for name, nodes in policy.racks.items()}
+        self.rules = policy.guarantees | policy.windows
+        self._names_left = MAX_NAMES
+        self.racks = {name: self._spell(name, nodes) for name, nodes in policy.racks.items()}
         self.pools = {
             "gpu": [node for nodes in self.racks.values() for node in nodes],
-            "cpu": expand(policy.cpu_nodes or ""),
+            "cpu": self._spell("cpu_nodes", policy.cpu_nodes or ""),
         }
         partitions = {
-            name: expand(partition.nodes) if partition.nodes else self.pools[partition.pool]
+            name: self._spell(name, partition.nodes or self.pools[partition.pool])
             for name, partition in policy.partitions.items()
         }
         # A site with no GPUs, say, has no use for the default GPU partitions.
         self.partitions = {name: nodes for name, nodes in partitions.items() if nodes}
+        self.named_by_rule = {
+            name: self._spell(name, rule.nodes)
+            for name, rule in self.rules.items()
+            if isinstance(rule.nodes, str)
+        }
 
     def nodes_of(self, *partitions: str) -> list[str]:
         """The nodes of these partitions, in the file's order."""
-        nodes = (node for name in partitions for node in self.partitions.get(name, ()))
-        return list(dict.fromkeys(nodes))
+        lists = (self.partitions.get(name, ()) for name in dict.fromkeys(partitions))
+        return list(dict.fromkeys(node for nodes in lists for node in nodes))
+
+    def _spell(self, owner: str, nodes: str | list[str]) -> list[str]:
+        try:
+            names = expand(nodes) if isinstance(nodes, str) else nodes
+        except InputError as error:
+            raise ConfigError(f"[policy] {owner}: {error}") from None
+        self._names_left -= len(names)
+        if self._names_left < 0:
+            raise ConfigError(f"[policy] may list at most {MAX_NAMES:,} nodes, counting each use")
+        return names
 
 
 def tier_of(job_class: JobClass) -> str:

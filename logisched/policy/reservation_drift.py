@@ -16,7 +16,7 @@ _RENEW_AT = 0.4  # of book_ahead: two weeks before the end, by default
 
 
 def plan_reservations(layout: Layout, setup: Setup, now: datetime) -> Plan:
-    """Free nodes first, then change the reservations that jobs are using, then book."""
+    """Free nodes first, then change reservations in place, then book."""
     policy = layout.policy
     zone = ZoneInfo(policy.time_zone or "UTC")
     live = {
@@ -29,6 +29,7 @@ def plan_reservations(layout: Layout, setup: Setup, now: datetime) -> Plan:
 
     names = {booking.reservation.name for booking in wanted}
     freeing = [_removal(live[name], name in in_use) for name in sorted(live.keys() - names)]
+    staying = [live[name] for name in names & live.keys()]
     updating, booking = [], []
     # The farthest date goes first. An interrupted run then leaves gaps, which the next one sees.
     for one in sorted(wanted, key=lambda one: one.when.end, reverse=True):
@@ -37,14 +38,29 @@ def plan_reservations(layout: Layout, setup: Setup, now: datetime) -> Plan:
         if (old := live.get(name)) is None:
             booking.append(Change("add", "reservation", name, _summary(one, zone), create))
         elif detail := differences(_comparable(old, now), new):
-            if name in in_use:
+            # In place, the old terms still hold if Slurm refuses the new ones.
+            if name in in_use or _can_update(_comparable(old, now), one, staying):
                 update = commands.put_reservation(new, old)
                 updating.append(Change("change", "reservation", name, detail, update))
-            else:  # in place, two reservations that trade nodes would each block the other
+            else:
                 delete = commands.delete_reservation(name)
                 freeing.append(Change("remove", "reservation", name, "to book it anew", delete))
                 booking.append(Change("add", "reservation", name, detail, create))
     return Plan(freeing + updating + booking, warnings + _failed_nodes(wanted, setup))
+
+
+def _can_update(old: Reservation, wanted: Booking, staying: list[Reservation]) -> bool:
+    """Not if a flag must go or a past start move; or if it trades nodes, since each would block."""
+    new, (start, end) = wanted.reservation, wanted.when
+    if not old.flags <= new.flags or (new.start and not old.start):
+        return False
+    return not any(
+        other.end > start
+        and (other.start or start) < end
+        and other.name != new.name
+        and other.nodes & new.nodes
+        for other in staying
+    )
 
 
 def _due(

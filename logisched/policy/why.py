@@ -8,19 +8,23 @@ from dataclasses import dataclass, field, replace
 
 from logisched import Client, Status
 from logisched.model.errors import UnknownJob
-from logisched.model.reasons import explain_reason
+from logisched.model.reasons import HELD_STATES, explain_reason
 from logisched.model.records import JobRecord
+from logisched.model.request import Request
 from logisched.model.segments import free_and_working
 from logisched.model.states import State
 from logisched.model.units import format_duration
 from logisched.slurm import admin, waiting
 from logisched.slurm.hostlist import compress
 from logisched.slurm.ids import JobId
+from logisched.slurm.nodes import read_nodes
 from logisched.slurm.shell import Shell
 from logisched.slurm.squeue import read_queue
 
 _NAMED = 5  # jobs or racks, before the rest are only counted
+_FOR_GOOD_SECONDS = 10 * 365 * 86400
 _RESOURCES = {"gres": "gres/", "cpu": "cpu", "node": "node", "mem": "mem", "billing": "billing"}
+_CEILINGS = ("GrpTRES", "MaxTRESPA", "MaxTRESPU")
 _UNITS = {"gres/gpu": "GPU", "cpu": "CPU", "node": "node", "mem": "megabyte"}
 
 
@@ -58,16 +62,14 @@ def explain(client: Client, job_id: str) -> Explanation:
         queue = read_queue(shell)
         for job in queue:
             if job.state == State.PENDING and _covers(job.id, slurm_id):
-                # Slurm does not tell a job's segment before 25.05, but our own record does.
-                segment = own.request.segment if own and own.request else None
-                return _Wait(shell, job, queue, segment).explanation(job_id)
+                return _Wait(shell, job, queue, own.request if own else None).explanation(job_id)
         if running := next((job for job in queue if _covers(job.id, slurm_id)), None):
             return _in_brief(job_id, running)
     return _in_brief(job_id, (own or client.job(job_id)).status())
 
 
 def _in_brief(job_id: str, job: JobRecord | Status) -> Explanation:
-    if job.state != State.PENDING:
+    if job.state not in (State.PENDING, *HELD_STATES):
         return Explanation(job_id, job.state, f"is not waiting: it is {job.state}.")
     plain = explain_reason(job.reason)
     summary = f"{'is blocked' if plain.blocked else 'waits'}: {plain.text}."
@@ -88,24 +90,29 @@ def _covers(row_id: str, wanted_id: str) -> bool:
 
 
 class _Wait:
-    """One pending job, and all that stands in its way."""
+    """One pending job, and all that stands in its way. This asks the controller alone."""
 
     def __init__(
-        self, shell: Shell, job: JobRecord, queue: list[JobRecord], segment: int | None
+        self, shell: Shell, job: JobRecord, queue: list[JobRecord], request: Request | None
     ) -> None:
-        self._shell, self._job, self._queue, self._segment = shell, job, queue, segment
-        self._setup = admin.read_setup(shell)
+        # Only our own request tells whether a job may borrow and, before Slurm 25.05, its segment.
+        self._shell, self._job, self._queue, self._request = shell, job, queue, request
+        self._partitions = admin.read_partitions(shell)
         self._standings = waiting.read_standings(shell)
         self._kind = explain_reason(job.reason).kind
         self._standing = self._standings.get(job.id, waiting.Standing())
         own = set(job.partition.split(","))
-        self._nodes = [node for node in self._setup.nodes if own.intersection(node.partitions)]
+        self._nodes = [node for node in read_nodes(shell) if own.intersection(node.partitions)]
         self._competing = {partition for node in self._nodes for partition in node.partitions}
         self._needs_nodes = self._kind in ("priority", "resources", "nodes", "reservation", "other")
         self._ahead = self._jobs_ahead() if self._needs_nodes else []
+        self._limits = self._limits_behind_it()
 
     def explanation(self, job_id: str) -> Explanation:
         brief = _in_brief(job_id, self._job)
+        if any(map(self._exceeds, self._limits)):  # Slurm words this like a wait for others to end
+            summary = "is blocked: it alone asks for more than a ceiling allows."
+            brief = replace(brief, summary=summary, blocked=True)
         return replace(
             brief,
             details=list(self._details()),
@@ -115,8 +122,13 @@ class _Wait:
 
     def _details(self) -> Iterator[str]:
         job = self._job
-        if self._kind in ("limit", "impossible"):
-            yield from self._limits()
+        if job.reason.startswith("Partition") and self._kind == "impossible":
+            partition = self._partitions.get(job.partition, {})
+            bounds = (f"{key}={partition.get(key)}" for key in ("MaxTime", "MinNodes", "MaxNodes"))
+            yield f"Partition {job.partition} has {', '.join(bounds)}. {self._asks()}"
+        elif self._kind in ("limit", "impossible"):
+            yield from map(_describe, self._limits)
+            yield self._asks()
         if self._standing.dependency:
             yield f"It depends on {self._standing.dependency}."
         if self._kind == "deferred" and job.eligible:
@@ -143,22 +155,24 @@ class _Wait:
 
     def _turn(self, job: JobRecord) -> tuple[int, int, int]:
         """Slurm's order of scheduling: the smallest goes first."""
-        partitions = (self._setup.partitions.get(name, {}) for name in job.partition.split(","))
+        partitions = (self._partitions.get(name, {}) for name in job.partition.split(","))
         tier = max(int(partition.get("PriorityTier", 0)) for partition in partitions)
         priority = self._standings.get(job.id, self._standing).priority
         return -tier, -priority, int(JobId.parse(job.id).number)
 
-    def _limits(self) -> Iterator[str]:
+    def _limits_behind_it(self) -> list[waiting.Limit]:
         job, reason = self._job, self._job.reason.lower()
-        if reason.startswith("partition"):
-            partition = self._setup.partitions.get(job.partition, {})
-            bounds = (f"{key}={partition.get(key)}" for key in ("MaxTime", "MinNodes", "MaxNodes"))
-            yield f"Partition {job.partition} has {', '.join(bounds)}. {self._asks()}"
         if not reason.startswith(("assoc", "qos", "max")):
-            return
-        limits = waiting.read_accounts(self._shell, job.user).limits(job.account, job.qos)
-        yield from (_describe(limit) for limit in limits if _is_behind(limit, reason))
-        yield self._asks()
+            return []
+        qos_names = (self._partitions.get(job.partition, {}).get("QoS", ""), job.qos)
+        accounts = waiting.read_accounts(self._shell, job.user)
+        limits = accounts.limits(job.account, job.partition, *qos_names)
+        return [limit for limit in limits if _is_behind(limit, reason)]
+
+    def _exceeds(self, limit: waiting.Limit) -> bool:
+        job = self._job
+        asked = {"gres/gpu": job.gpus, "cpu": job.cpus, "node": job.nodes}.get(limit.resource)
+        return limit.name in _CEILINGS and limit.value < (asked or 0)
 
     def _asks(self) -> str:
         job = self._job
@@ -168,22 +182,32 @@ class _Wait:
         return f"It asks for {asked}{length}."
 
     def _reservations(self) -> Iterator[str]:
-        if own := self._setup.reservations.get(self._standing.reservation):
+        reservations = admin.read_reservations(self._shell)
+        if own := reservations.get(self._standing.reservation):
             yield f"Its reservation {own.name} has {_counted(len(own.nodes), 'node')} {_span(own)}."
             return
         names = {node.name for node in self._nodes}
         would_end = time.time() + (self._job.time_limit or float("inf"))
         in_the_way = [
             each
-            for each in sorted(self._setup.reservations.values(), key=lambda each: each.end)
+            for each in sorted(reservations.values(), key=lambda each: each.end)
             if each.nodes & names
+            and each.end.timestamp() > time.time()
             and (each.start is None or each.start.timestamp() < would_end)
-            and self._job.account not in each.accounts
-            and self._job.user not in each.users
+            and not self._may_use(each)
         ]
         for each in in_the_way[:_NAMED]:
             nodes = compress(sorted(each.nodes & names))
             yield f"The reservation {each.name} keeps {nodes} from it {_span(each)}."
+
+    def _may_use(self, reservation: admin.Reservation) -> bool:
+        borrows = bool(reservation.lend_seconds and self._request and self._request.borrow)
+        job = self._job
+        return borrows or (
+            bool(reservation.accounts or reservation.users)
+            and _lets_in(reservation.accounts, job.account)
+            and _lets_in(reservation.users, job.user)
+        )
 
     def _capacity(self) -> Iterator[str]:
         usable = [node for node in self._nodes if node.usable]
@@ -199,7 +223,8 @@ class _Wait:
             yield f"Down or drained: {compress(dead)}."
 
     def _topology(self) -> Iterator[str]:
-        topology, size, segment = self._setup.topology, self._job.nodes or 1, self._segment
+        topology = admin.read_blocks(self._shell, admin.read_config(self._shell))
+        size, segment = self._job.nodes or 1, self._request.segment if self._request else None
         if not topology or not topology.blocks:
             return
         # Nodes that backfill has promised may well be promised to this very job.
@@ -211,6 +236,11 @@ class _Wait:
             racks = _counted(-(-size // topology.block_size), "rack")
             need = f"segments of {segment} nodes in one rack" if segment else f"to fit in {racks}"
             yield f"Enough nodes are free, but in the wrong racks ({spread}): it needs {need}."
+
+
+def _lets_in(names: frozenset[str], name: str) -> bool:
+    """A reservation lists either those who may use it or, each with a minus, those who may not."""
+    return name in names or (f"-{name}" not in names and all(one[0] == "-" for one in names))
 
 
 def _is_behind(limit: waiting.Limit, reason: str) -> bool:
@@ -234,6 +264,8 @@ def _describe(limit: waiting.Limit) -> str:
 
 def _span(reservation: admin.Reservation) -> str:
     start = f"from {_clock(reservation.start.timestamp())} " if reservation.start else ""
+    if reservation.end.timestamp() > time.time() + _FOR_GOOD_SECONDS:
+        return f"{start}for good"
     return f"{start}until {_clock(reservation.end.timestamp())}"
 
 

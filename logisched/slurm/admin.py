@@ -1,16 +1,23 @@
 """What an administrator has set on a live cluster: config, QoS, associations and reservations."""
 
 import re
+import shutil
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 
 from logisched.model.cluster import Node, Topology
+from logisched.model.connection import Connection
+from logisched.model.errors import NoSlurm, Unsupported
 from logisched.model.units import seconds
+from logisched.slurm.connect import connect
 from logisched.slurm.hostlist import expand
 from logisched.slurm.nodes import read_nodes
-from logisched.slurm.shell import Shell, output
+from logisched.slurm.shell import LocalShell, Shell, output
 from logisched.slurm.topology import parse_topology
+
+MARK = "made by logisched"
+"""The description of each QoS and account that logisched creates. sacctmgr folds its case."""
 
 
 @dataclass(frozen=True)
@@ -22,6 +29,8 @@ class Qos:
     preempts: frozenset[str] = frozenset()
     preempt_mode: str = "cluster"
     grace_seconds: int = 0
+    exempt_seconds: int = 0  # PreemptExemptTime
+    ours: bool = False
 
 
 @dataclass(frozen=True)
@@ -54,32 +63,50 @@ class Reservation:
 
 @dataclass(frozen=True)
 class Setup:
-    """All of the above, of one cluster. Without accounting it has no QoS or associations."""
+    """All of the above, of one cluster."""
 
     config: dict[str, str]
     partitions: dict[str, dict[str, str]] = field(default_factory=dict)
     topology: Topology | None = None
     qos: dict[str, Qos] = field(default_factory=dict)
     associations: list[Association] = field(default_factory=list)
+    our_accounts: frozenset[str] = frozenset()
+    own_qos_lists: frozenset[tuple[str, ...]] = frozenset()  # (account, user, partition)
     reservations: dict[str, Reservation] = field(default_factory=dict)
     reservations_in_use: frozenset[str] = frozenset()
     nodes: list[Node] = field(default_factory=list)
 
 
-def read_setup(shell: Shell) -> Setup:
-    """Read a cluster. An ordinary user can, though PrivateData may hide others' records."""
-    config = read_config(shell)
-    accounting = has_accounting(config)
-    blocks = config.get("TopologyPlugin") == "topology/block"
+def shell_for(connection: Connection) -> Shell:
+    """Where a cluster's own commands run."""
+    shell = connect(connection).shell
+    advice = "Run it on a login node with the sbatch backend, or use the ssh backend."
+    if shell is None:
+        raise Unsupported(
+            f"This needs Slurm's commands, which {connection.backend} lacks. {advice}"
+        )
+    if isinstance(shell, LocalShell) and not shutil.which("scontrol"):
+        raise NoSlurm(f"This needs scontrol, which is not on PATH. {advice}")
+    return shell
+
+
+def read_setup(shell: Shell, config: dict[str, str]) -> Setup:
+    """Read a cluster with accounting. Any user can, though PrivateData may hide others' records."""
+    cluster = f"cluster={config['ClusterName']}"
+    accounts = _table(shell, "Account,Description", "accounts")
+    # A list of a user's own can equal the account's, and only this view tells them apart.
+    stated = _table(shell, "Account,User,Partition,QOS", "associations", cluster, "WOPLimits")
     reservations = read_reservations(shell)
     return Setup(
         config,
         read_partitions(shell),
-        parse_topology(output(shell, "scontrol", "show", "topology")) if blocks else None,
-        read_qos(shell) if accounting else {},
-        read_associations(shell, config["ClusterName"]) if accounting else [],
+        read_blocks(shell, config),
+        read_qos(shell),
+        read_associations(shell, cluster),
+        frozenset(name for name, description in accounts if description == MARK),
+        frozenset(tuple(key) for *key, qos in stated if qos),
         reservations,
-        read_reservations_in_use(shell) if reservations else frozenset(),
+        _reservations_in_use(shell) if reservations else frozenset(),
         read_nodes(shell),
     )
 
@@ -100,19 +127,42 @@ def read_partitions(shell: Shell) -> dict[str, dict[str, str]]:
     return _show(shell, "partition", "PartitionName")
 
 
+def read_node_names(shell: Shell) -> set[str]:
+    """Every node in slurm.conf. sinfo leaves out those that are in no partition."""
+    shown = output(shell, "scontrol", "--all", "--future", "--oneliner", "show", "nodes")
+    return set(re.findall(r"^NodeName=(\S+)", shown, re.MULTILINE))
+
+
+def read_blocks(shell: Shell, config: dict[str, str]) -> Topology | None:
+    """The topology, if it is one of blocks."""
+    if config.get("TopologyPlugin") != "topology/block":
+        return None
+    return parse_topology(output(shell, "scontrol", "show", "topology"))
+
+
 def read_qos(shell: Shell) -> dict[str, Qos]:
     """Every QoS, by name."""
-    rows = _table(shell, "Name,Priority,Preempt,PreemptMode,GraceTime", "qos")
+    columns = "Name,Priority,Preempt,PreemptMode,GraceTime,PreemptExemptTime,Description"
     return {
-        name: Qos(name, int(priority or 0), _names(preempts), mode.lower(), _seconds(grace))
-        for name, priority, preempts, mode, grace in rows
+        name: Qos(
+            name,
+            int(priority or 0),
+            _names(preempts),
+            mode.lower(),
+            clock_seconds(grace),
+            clock_seconds(exempt),
+            ours=description == MARK,
+        )
+        for name, priority, preempts, mode, grace, exempt, description in _table(
+            shell, columns, "qos"
+        )
     }
 
 
-def read_associations(shell: Shell, cluster: str) -> list[Association]:
-    """The associations on one cluster that the caller may see."""
+def read_associations(shell: Shell, *conditions: str) -> list[Association]:
+    """The associations that the caller may see, and that meet conditions such as `user=ann`."""
     columns = "Account,User,Partition,Share,GrpTRES,QOS,DefaultQOS"
-    rows = _table(shell, columns, "associations", f"cluster={cluster}")
+    rows = _table(shell, columns, "associations", *conditions)
     return [
         Association(
             account,
@@ -139,13 +189,18 @@ def read_reservations(shell: Shell) -> dict[str, Reservation]:
             _names(shown["Accounts"]),
             _names(shown["Users"]),
             _names(shown["Flags"]),
-            _seconds(shown.get("MaxStartDelay", "")),
+            clock_seconds(shown.get("MaxStartDelay", "")),
         )
         for name, shown in _show(shell, "reservation", "ReservationName").items()
     }
 
 
-def read_reservations_in_use(shell: Shell) -> frozenset[str]:
+def clock_seconds(clock: str) -> int:
+    """A length of time as Slurm prints it; 0 for none, or for a word such as UNLIMITED."""
+    return int(seconds(clock)) if ":" in clock else 0
+
+
+def _reservations_in_use(shell: Shell) -> frozenset[str]:
     """The reservations that a job holds or waits for. Slurm refuses to delete these."""
     return _names(",".join(output(shell, "squeue", "--all", "--noheader", "--format=%v").split()))
 
@@ -163,8 +218,9 @@ def _show(shell: Shell, kind: str, key: str) -> dict[str, dict[str, str]]:
 
 def _table(shell: Shell, columns: str, *what: str) -> Iterator[list[str]]:
     shown = output(shell, "sacctmgr", "-nP", "show", *what, f"format={columns}")
-    rows = (line.split("|") for line in shown.splitlines())
-    return (row for row in rows if len(row) == columns.count(",") + 1)
+    separators = columns.count(",")  # only the last column may hold free text
+    rows = (line.split("|", separators) for line in shown.splitlines())
+    return (row for row in rows if len(row) > separators)
 
 
 def _given(value: str) -> str:
@@ -173,10 +229,6 @@ def _given(value: str) -> str:
 
 def _names(text: str) -> frozenset[str]:
     return frozenset(text.split(",")) - {"", "(null)"}
-
-
-def _seconds(clock: str) -> int:
-    return int(seconds(clock or "0"))
 
 
 def _time(epoch: str) -> datetime:

@@ -3,12 +3,14 @@
 from collections.abc import Iterable
 from datetime import datetime
 
-from logisched.slurm.admin import Association, Qos, Reservation
+from logisched.slurm.admin import MARK, Association, Qos, Reservation
 from logisched.slurm.hostlist import compress
 
 Command = tuple[str, ...]
 
 _SACCTMGR = ("sacctmgr", "--immediate")
+_MARKED = f"Description={MARK}"
+_LASTING_FLAGS = {"OVERLAP", "SPEC_NODES", "ALL_NODES"}  # Slurm takes no request to drop these
 
 
 def put_qos(wanted: Qos, live: Qos | None) -> Command:
@@ -21,7 +23,7 @@ def put_qos(wanted: Qos, live: Qos | None) -> Command:
     if wanted.preempts != (live.preempts if live else frozenset()):
         settings.append(f"Preempt={_list(wanted.preempts)}")
     if live is None:
-        return (*_SACCTMGR, "add", "qos", f"Name={wanted.name}", *settings)
+        return (*_SACCTMGR, "add", "qos", f"Name={wanted.name}", _MARKED, *settings)
     return (*_SACCTMGR, "modify", "qos", "where", f"Name={wanted.name}", "set", *settings)
 
 
@@ -43,7 +45,7 @@ def put_account(cluster: str, wanted: Association, live: Association | None) -> 
     if wanted.qos != old.qos:
         settings.append(f"QOS={_list(wanted.qos)}")
     if live is None:
-        return (*_SACCTMGR, "add", "account", *where, *settings)
+        return (*_SACCTMGR, "add", "account", *where, _MARKED, *settings)
     return (*_SACCTMGR, "modify", "account", "where", *where, "set", *settings)
 
 
@@ -54,19 +56,23 @@ def add_users(cluster: str, account: str, users: Iterable[str]) -> Command:
 
 
 def set_user_qos(cluster: str, wanted: Association) -> Command:
-    """Replace the QoS list of one user in one account."""
-    where = (f"Name={wanted.user}", f"Account={wanted.account}", f"Cluster={cluster}")
+    """Replace the QoS list of one association. The user's others stay as they are."""
+    where = [f"Name={wanted.user}", f"Account={wanted.account}", f"Cluster={cluster}"]
+    where.append(f"Partition={wanted.partition}")  # empty, it matches only the one with none
     return (*_SACCTMGR, "modify", "user", "where", *where, "set", f"QOS={_list(wanted.qos)}")
 
 
 def put_reservation(wanted: Reservation, live: Reservation | None) -> Command:
     """Create a reservation, or change it in place, which keeps its jobs."""
+    unwanted = live.flags - wanted.flags - _LASTING_FLAGS if live else ()
+    # A minus holds for all the flags after it.
+    flags = [*sorted(wanted.flags), *(f"-{flag.partition('=')[0]}" for flag in sorted(unwanted))]
     settings = [
         f"ReservationName={wanted.name}",
         f"EndTime={_time(wanted.end)}",
         f"Nodes={compress(sorted(wanted.nodes))}",
         f"Accounts={_list(wanted.accounts)}",
-        f"Flags={_list(wanted.flags)}",
+        f"Flags={','.join(flags)}",
         f"MaxStartDelay=0:{wanted.lend_seconds}",
     ]
     if live is None or live.start is not None:  # a start that has passed cannot be moved

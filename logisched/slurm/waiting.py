@@ -10,6 +10,7 @@ from logisched.slurm.rows import epoch
 from logisched.slurm.shell import Shell, checked, output
 
 _STANDING = ("JobArrayID", "PriorityLong", "StartTime", "Reservation", "Dependency")
+_ASSOCIATION = re.compile(r"ClusterName=\S+ Account=(\S+) UserName=([^\s(]*)\S* Partition=(\S*)")
 _LIMIT = re.compile(r"([\w/:]+)=(\d+)(?:\((\d+)[\d.]*\))?")
 
 
@@ -51,27 +52,31 @@ class Accounts:
         default = re.search(r"\bDefAccount=([^\s(]+)", text)
         self.default = default[1] if default else ""
         self._user = user
-        self._associations: dict[tuple[str, str], str] = {}
+        self._associations: dict[tuple[str, str, str], str] = {}
         self._qos: dict[str, str] = {}
         for record in re.split(r"^(?=ClusterName=|QOS=)", text, flags=re.MULTILINE):
-            if head := re.match(r"ClusterName=\S+ Account=(\S+) UserName=([^\s(]*)", record):
-                self._associations[head[1], head[2]] = record
+            if head := _ASSOCIATION.match(record):
+                self._associations[head[1], head[2], head[3]] = record
             elif head := re.match(r"QOS=([^\s(]+)", record):
                 self._qos[head[1]] = record
 
     def lineage(self, account: str) -> list[str]:
         """An account and those above it, as far as the user may see them."""
-        record = self._associations.get((account, ""), "")
+        record = self._associations.get((account, "", ""), "")
         parent = re.search(r"ParentAccount=([^\s(]+)", record)
         return [account, *(self.lineage(parent[1]) if parent else ())]
 
-    def limits(self, account: str, qos: str) -> list[Limit]:
-        """The limits over the user's jobs in one account and QoS."""
-        user = self._user
-        records = _qos_parts(self._qos.get(qos, ""), user, account, qos)
-        records[f"{user} in account {account}"] = self._associations.get((account, user), "")
+    def limits(self, account: str, partition: str, *qos_names: str) -> list[Limit]:
+        """The limits over the user's jobs there: each QoS's in turn, then the associations'."""
+        user, associations = self._user, self._associations
+        records = {}
+        for qos in qos_names:
+            records |= _qos_parts(self._qos.get(qos, ""), user, account, qos)
+        anywhere = associations.get((account, user, ""), "")
+        own = associations.get((account, user, partition), anywhere)
+        records[f"{user} in account {account}"] = own
         for name in self.lineage(account):
-            records[f"account {name}"] = self._associations.get((name, ""), "")
+            records[f"account {name}"] = associations.get((name, "", ""), "")
         return [limit for owner, text in records.items() for limit in _limits(owner, text)]
 
 

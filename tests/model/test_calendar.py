@@ -55,7 +55,7 @@ def test_an_occurrence_that_began_yesterday_is_included():
     ("fields", "message"),
     [
         ({"days": "workdays"}, "'workdays' is not daily"),
-        ({"days": []}, "at least 1"),
+        ({"days": []}, "at least one"),
         ({"hours": "5-8"}, "24-hour clock"),
         ({"hours": "08:00-08:00"}, "ambiguous"),
         ({"hours": ["22:00-06:00", "05:00-07:00"]}, "overlap"),

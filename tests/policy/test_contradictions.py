@@ -1,10 +1,14 @@
 import tomllib
+from contextlib import suppress
 from datetime import date, timedelta
 
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 from pydantic import ValidationError
 
 from logisched import policy
+from logisched.model.base import explain
 from logisched.model.errors import ConfigError
 from logisched.model.site import Site
 
@@ -125,3 +129,53 @@ def test_a_policy_needs_nodes():
 def test_values_that_slurm_would_misread_are_refused(fields):
     with pytest.raises(ValidationError):
         Site(policy=fields)
+
+
+@pytest.mark.parametrize(
+    ("nodes", "message"),
+    [
+        *((nodes, "give a count above 0, or a node list") for nodes in ("", 0, -1, 1.5, True, [])),
+        ("cpu1;cpu2", "'cpu1;cpu2' is not a node list"),
+        ("all", "Slurm reads ALL as every node"),
+    ],
+)
+def test_nodes_that_are_neither_a_count_nor_a_list_get_one_plain_message(nodes, message):
+    with pytest.raises(ValidationError) as caught:
+        Site(policy={"guarantees": {"g": {"classes": ["eta"], "nodes": nodes}}})
+    assert caught.value.error_count() == 1
+    assert explain(caught.value).startswith(f"policy.guarantees.g.nodes: {message}")
+
+
+def test_lists_may_be_typed_with_commas_and_spaces():
+    typed = Site(policy={"cpu_nodes": "a1, b[1, 3]", "teams": {"t": {"members": "ann, bo"}}})
+    assert (typed.policy.cpu_nodes, typed.policy.teams["t"].members) == ("a1,b[1,3]", ("ann", "bo"))
+
+
+def test_a_policy_past_its_limits_is_refused():
+    with pytest.raises(ConfigError, match="at most 1,000,000 nodes"):
+        policy.render(Site(policy={"cpu_nodes": "c[1-400000]"}))
+    hourly = {"classes": "eta", "nodes": 1, "hours": [f"{h}:00-{h}:30" for h in range(24)]}
+    with pytest.raises(ValidationError, match="at most 200 ranges of hours"):
+        Site(policy={"time_zone": "UTC", "windows": {f"w{n}": hourly for n in range(9)}})
+
+
+node_lists = st.from_regex(r"c(\[[0-9,-]{0,4}\]?|[0-3, ]){0,3}", fullmatch=True)
+windows = st.fixed_dictionaries(
+    {"classes": st.just("dispatch"), "nodes": node_lists | st.integers(-1, 4)},
+    optional={
+        "hours": st.from_regex(r"[0-2]?[0-4]:[036]0-[0-2]?[0-5]:[036]0", fullmatch=True),
+        "days": st.sampled_from(["sun", "month end", "weekdays,", "mon-fri"]),
+        "first_day": st.dates(),
+        "last_day": st.dates(),
+    },
+)
+
+
+@settings(derandomize=True, deadline=None, max_examples=50)
+@given(node_lists, st.lists(windows, max_size=3), st.timezone_keys())
+def test_any_nodes_and_windows_are_rendered_or_refused(nodes, rules, zone):
+    named = {f"w{place}": rule for place, rule in enumerate(rules)}
+    fields = {"cpu_nodes": nodes, "time_zone": zone, "windows": named, "teams": {"d": {}}}
+    with suppress(ValidationError, ConfigError):
+        files = policy.render(Site(classes={"dispatch": {"account": "d"}}, policy=fields))
+        assert files["logisched.conf"].count("Nodes=c") == 2

@@ -8,14 +8,16 @@ from datetime import UTC, date, datetime, timedelta
 import pytest
 
 from logisched import policy
-from logisched.model.errors import NeverSent, Refused
+from logisched.model.errors import ConfigError, NeverSent, Refused
 from logisched.slurm import admin
 from logisched.slurm.shell import LocalShell
 from logisched.testing import wait_until
 from tests.policy.admin import EXAMPLE, RootShell, apply, plan, run, site_with
 
 pytestmark = pytest.mark.login_node(
-    policy=False, slurm_conf="AccountingStorageTRES=cpu\nPartitionName=theirs Nodes=cpu1"
+    policy=False,
+    slurm_conf="AccountingStorageTRES=cpu\nAccountingStoreFlags=job_env\n"
+    "PartitionName=theirs Nodes=cpu1",
 )
 
 TOML = EXAMPLE.read_text().replace("[policy]\n", '[policy]\nbook_ahead = "6d"\n')
@@ -56,7 +58,10 @@ def config(tmp_path_factory):
 def adoption(config):
     run("sudo sacctmgr -i add qos theirs Priority=7")
     run("sudo sacctmgr -i add account research QOS=normal,theirs GrpTRES=node=6")
-    steps = {"first plan": cli("plan", config)}
+    run("sudo sacctmgr -i add qos standby Priority=1 Description='ours|theirs'")
+    steps = {"name clash": cli("apply", config, "--yes", root=True)}
+    run("sudo sacctmgr -i delete qos standby")
+    steps["first plan"] = cli("plan", config)
     steps["declined"] = cli("apply", config, root=True, answer="n\n")
     steps["not an admin"] = cli("apply", config, "--yes")
     steps["qos before"] = set(admin.read_qos(LocalShell()))
@@ -82,6 +87,23 @@ def test_plan_first_shows_every_kind_of_difference(adoption):
     assert kinds == {"setting", "partition", "topology", "tier", "team", "member", "reservation"}
 
 
+def test_plan_shows_how_to_keep_what_the_site_has_in_a_list(adoption):
+    assert "job_env -> job_env,job_comment (write this below" in adoption["first plan"].stdout
+
+
+def test_a_built_in_tier_does_not_take_over_a_qos_of_the_same_name(adoption):
+    assert "QoS standby that logisched did not make" in adoption["name clash"].stderr
+    assert adoption["qos before"] == {"normal", "theirs"}
+
+
+def test_a_tier_that_the_file_states_takes_over_a_qos():
+    run("sudo sacctmgr -i modify qos standby set Description=theirs Priority=1")
+    with pytest.raises(ConfigError, match=r"priority 1 -> 900.*\[policy.tiers.standby\]"):
+        plan(SITE)
+    apply(site_with(f"{TOML}\n[policy.tiers.standby]"))
+    assert not plan(SITE).changes
+
+
 def test_nothing_changes_without_consent_and_the_right_to(adoption):
     assert adoption["declined"].returncode == adoption["not an admin"].returncode == 1
     assert "Could not add tier fill" in adoption["not an admin"].stderr
@@ -99,12 +121,31 @@ def test_plan_is_empty_after_apply(adoption, config):
 def test_what_the_file_does_not_manage_is_left_alone():
     run("sudo scontrol create ReservationName=theirs Users=other Nodes=gpu1 Start=now Duration=9")
     apply(site_with(TOML.replace("share = 40", "share = 41")))
-    setup = admin.read_setup(LocalShell())
-    assert setup.qos["theirs"].priority == 7
-    assert "theirs" in setup.reservations and "theirs" in setup.partitions
+    assert admin.read_qos(LocalShell())["theirs"].priority == 7
+    assert "theirs" in reservations() and "theirs" in admin.read_partitions(LocalShell())
     research = run("sacctmgr -nP show assoc account=research user= format=Share,GrpTRES,QOS")
     assert research.splitlines()[0] == "41|node=6|analytics,fill,normal,theirs,training"
     run("sudo scontrol delete ReservationName=theirs")
+
+
+def test_somebody_elses_account_keeps_the_terms_that_the_file_does_not_state():
+    run("sudo sacctmgr -i add account physics FairShare=500 GrpTRES=cpu=7,gres/gpu=3")
+    site = site_with(f"{TOML}\n[policy.teams.physics]\nmax_gpus = 2")
+    apply(site)
+    assert not plan(site).changes
+    shown = run("sacctmgr -nP show assoc account=physics format=Share,GrpTRES")
+    assert shown == "500|cpu=7,gres/gpu=2"
+
+
+def test_each_of_a_members_own_lists_gains_the_tiers_and_keeps_the_rest():
+    run("sudo sacctmgr -i add account optics QOS=normal")
+    run("sudo sacctmgr -i add user other Account=optics QOS=normal")  # the same, but its own
+    run("sudo sacctmgr -i add user other Account=optics Partition=theirs QOS=theirs")
+    site = site_with(f'{TOML}\n[policy.teams.optics]\nmembers = "other"\ntiers = "fill"')
+    apply(site)
+    assert not plan(site).changes
+    shown = run("sacctmgr -nP show assoc account=optics user=other format=Partition,QOS")
+    assert sorted(shown.split()) == ["theirs|fill,theirs", "|fill,normal"]
 
 
 @pytest.mark.parametrize(
@@ -119,6 +160,10 @@ def test_what_the_file_does_not_manage_is_left_alone():
         ("scontrol delete ReservationName=logisched-cameras", "reservation logisched-cameras"),
         (
             "scontrol update Reservation=logisched-cameras Nodes=gpu2",
+            "reservation logisched-cameras",
+        ),
+        (
+            "scontrol update Reservation=logisched-cameras Flags=OVERLAP",
             "reservation logisched-cameras",
         ),
     ],
@@ -138,6 +183,12 @@ def test_a_partition_changed_by_hand_is_reported_but_not_touched():
     run("sudo scontrol update PartitionName=research MaxTime=3-0")
 
 
+def test_plan_warns_of_nodes_that_would_stop_the_controller(adoption):
+    assert "has no nodes" not in adoption["first plan"].stderr  # most were in no partition
+    mistyped = plan(site_with(TOML.replace("cpu[1-2]", "cpu[1-4]")))
+    assert any("has no nodes cpu[3-4]" in warning for warning in mistyped.warnings)
+
+
 def test_the_order_of_two_tiers_can_be_reversed():
     def with_tiers(upper, lower):
         tiers = f'{upper} = {{ priority = 9, preempts = ["{lower}"] }}\n{lower}.priority = 8'
@@ -155,17 +206,35 @@ def test_apply_completes_after_an_interruption():
         if change.action == "add" and change.kind == "reservation":
             raise KeyboardInterrupt
 
-    with pytest.raises(KeyboardInterrupt):
+    with pytest.raises(KeyboardInterrupt, match=r"Made \d+ of \d+ changes"):
         policy.apply(plan(site), RootShell(), interrupt)
     apply(site)
     assert not plan(site).changes
     assert sum("handover" in name for name in reservations()) >= 11
 
 
-def test_a_plan_is_not_made_up_while_the_database_is_down(daemons):
-    daemons("stop", "slurmdbd")
+def test_when_the_database_goes_down_apply_says_how_far_it_got_and_plan_makes_nothing_up(daemons):
+    site = site_with(TOML.replace("share = 50", "share = 51").replace("share = 10", "share = 11"))
+    with pytest.raises(NeverSent, match=r"(?s)Could not change team genai.*Made 1 of 2 changes"):
+        policy.apply(plan(site), RootShell(), lambda change: daemons("stop", "slurmdbd"))
     with pytest.raises(NeverSent):
         plan(SITE)
+
+
+def test_a_guarantee_still_holds_when_slurm_refuses_its_new_nodes():
+    run("sudo scontrol create ReservationName=theirs Users=other Nodes=gpu7 Start=now Duration=9")
+    with pytest.raises(Refused, match="overlap"):
+        apply(site_with(TOML.replace("nodes = 1\n", "nodes = 2\n")))
+    run("sudo scontrol delete ReservationName=theirs")
+    assert reservations()["logisched-cameras"].nodes == {"gpu8"}
+
+
+def test_two_guarantees_can_trade_nodes():
+    for first, second in (("gpu1", "gpu2"), ("gpu2", "gpu1")):
+        rules = f'"{first}"\n[policy.guarantees.spare]\nclasses = "vision"\nnodes = "{second}"\n'
+        site = site_with(TOML.replace("nodes = 1\n", f"nodes = {rules}"))
+        apply(site)
+        assert not plan(site).changes
 
 
 def test_plan_stays_quiet_for_days_then_warns_before_reservations_run_out():
@@ -224,7 +293,7 @@ def test_apply_works_on_a_full_cluster_and_ends_no_job():
 def test_a_reservation_in_use_is_changed_in_place_and_removed_only_after_its_jobs():
     job = running("-A vision -q vision -p production --gpus=1")
     assert run(f"squeue -h -j {job} -o %v") == "logisched-cameras"
-    run("sudo scontrol update ReservationName=logisched-cameras Users=user")
+    run("sudo scontrol update ReservationName=logisched-cameras Users=user Flags=FLEX")
     wider = site_with(TOML.replace("nodes = 1\n", "nodes = 2\nlend = false\n"))
     apply(wider)
     assert not plan(wider).changes

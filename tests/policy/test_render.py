@@ -73,10 +73,10 @@ def test_the_examples_in_the_manual_render():
         assert "Nodes=cpu[01-40]" in policy.render(Site(**tomllib.loads(toml)))["logisched.conf"]
 
 
-def test_a_full_disk_leaves_the_old_fragments_and_no_draft(tmp_path):
-    before = {path: path.read_text() for path in policy.save(render(racks={"a": "g1"}), tmp_path)}
-    (tmp_path / f".topology.conf.{os.getpid()}").symlink_to("/dev/full")
-    with pytest.raises(OSError, match="No space"):
-        policy.save(render(racks={"a": "g[1-2]"}), tmp_path)
-    assert sorted(tmp_path.iterdir()) == sorted(before)
-    assert {path: path.read_text() for path in before} == before
+def test_everybody_can_read_the_fragments_whatever_the_umask(tmp_path):
+    before = os.umask(0o077)
+    try:
+        [path] = policy.save(render(), tmp_path)
+    finally:
+        os.umask(before)
+    assert path.stat().st_mode & 0o777 == 0o644

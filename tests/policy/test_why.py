@@ -6,15 +6,12 @@ import time
 
 import pytest
 
-from logisched import Analytics, Client, Training
+from logisched import Analytics, Client, Fill, Training
 from logisched.policy.why import explain
 from logisched.testing import wait_until
+from tests.policy.admin import run
 
 pytestmark = pytest.mark.login_node
-
-
-def run(line):
-    return subprocess.check_output(line.split(), text=True).strip()
 
 
 def sbatch(options, user="user"):
@@ -81,6 +78,8 @@ def test_a_teams_ceiling(client, sudo):
     job = client.submit(Training(gpus=4), ["true"])
     found = once(client, job.id, "team is at its ceiling", "logistics is 6 GPUs, with 4 in use")
     assert "500" not in str(found)
+    assert not found.blocked
+    assert once(client, client.submit(Training(gpus=8), ["true"]).id, "it alone asks").blocked
 
 
 def test_a_users_limit_in_a_qos(client, sudo):
@@ -88,6 +87,32 @@ def test_a_users_limit_in_a_qos(client, sudo):
     sudo(limit.format(1), undo=limit.format(-1))
     once(client, sbatch("--qos=analytics"), "RUNNING")
     once(client, sbatch("--qos=analytics"), "MaxJobsPU of user in QoS analytics is 1 job,")
+
+
+def test_a_limit_in_the_partitions_qos_even_while_the_database_is_down(client, sudo, daemons):
+    limit = "sacctmgr -i modify qos standby set MaxJobsPerUser={}"
+    sudo(limit.format(1), undo=limit.format(-1))
+    partition = "scontrol update PartitionName=research QoS={}"
+    sudo(partition.format("standby"), undo=partition.format(""))
+    once(client, sbatch("--partition=research"), "RUNNING")
+    daemons("stop", "slurmdbd")
+    once(client, sbatch("--partition=research"), "MaxJobsPU of user in QoS standby is 1 job,")
+
+
+def test_a_partition_that_no_longer_admits_its_qos(client, sudo):
+    job = sbatch("--partition=research --qos=fill --hold")
+    admits = "scontrol update PartitionName=research AllowQos={}"
+    sudo(admits.format("eta"), undo=admits.format("ALL"))
+    run(f"scontrol release {job}")
+    assert once(client, job, "partition does not admit its QoS").blocked
+
+
+@pytest.mark.parametrize("how", ["", "State=SpecialExit"])
+def test_a_job_that_was_requeued_and_held(client, how):
+    job = sbatch("")
+    once(client, job, "RUNNING")
+    run(f"scontrol requeuehold {how} {job}")
+    once(client, job, "is blocked: it is held after")
 
 
 def test_a_time_that_the_partition_never_allows(client, sudo):
@@ -105,6 +130,16 @@ def test_a_reservation_in_the_way(client, sudo):
         undo="scontrol delete Reservation=upgrade",
     )
     once(client, sbatch(""), "The reservation upgrade keeps cpu[1-2],himem1 from it from")
+
+
+def test_a_reservation_that_it_may_use_or_borrow_is_not_in_its_way(client, sudo):
+    for name, terms in [("open", "cpu1 Users=-other"), ("lent", "cpu2 Users=root MaxStartDelay=1")]:
+        sudo(
+            f"scontrol create Reservation={name} Nodes={terms} StartTime=now Duration=60",
+            undo=f"scontrol delete Reservation={name}",
+        )
+    job = client.submit(Fill(nodes=3), ["true"])
+    assert "keeps" not in str(once(client, job.id, "It asks for 3 nodes"))
 
 
 def test_free_nodes_in_the_wrong_racks(client, sudo):

@@ -9,6 +9,7 @@ import pytest
 
 from logisched import Analytics, Client, Dispatch, Eta, Fill, Training, Vision
 from logisched.policy.init import amended_config
+from tests.policy.admin import run
 
 FOREIGN = pytest.mark.login_node(
     policy=False,
@@ -114,6 +115,16 @@ def test_doctor_says_which_promises_a_foreign_cluster_breaks(university):
 
 
 @FOREIGN
+def test_init_heeds_a_partitions_qos_and_the_features_of_a_class(university):
+    sacctmgr("add qos brief MaxWall=30")
+    run("sudo scontrol create PartitionName=large Nodes=himem1 QoS=brief")
+    Path("logisched.toml").write_text('classes.analytics.features = ["himem"]')
+    written = tomllib.loads(logisched("init", "-").stdout)["classes"]["analytics"]
+    run("sudo scontrol delete PartitionName=large")
+    assert (written["partition"], written["time"]) == ("large", "30m")
+
+
+@FOREIGN
 def test_doctor_finds_a_qos_that_is_not_the_users(university):
     Path("logisched.toml").write_text('[classes.eta]\npartition = "compute"\nqos = "dean"')
     assert "Invalid qos" in problems("eta")
@@ -146,7 +157,10 @@ def test_doctor_without_accounting():
 
 @pytest.mark.login_node
 def test_a_cluster_under_the_policy_keeps_every_promise():
-    assert json.loads(logisched("doctor", "--json").stdout) == {"ok": True, "findings": []}
+    found = json.loads(logisched("doctor", "--json").stdout)
+    assert found["ok"]
+    assert [each["subject"] for each in found["findings"]] == ["eta", "dispatch", "vision"]
+    assert all("cannot preempt plain sbatch jobs" in each["problem"] for each in found["findings"])
     assert init()["fill"] == {
         "partition": "research-cpu",
         "gpu_partition": "research",
@@ -156,12 +170,22 @@ def test_a_cluster_under_the_policy_keeps_every_promise():
 
 
 @pytest.mark.login_node
-def test_doctor_notices_a_grace_time_that_outlasts_the_promise():
-    sacctmgr("modify qos analytics set GraceTime=120")
+@pytest.mark.parametrize(("setting", "value"), [("GraceTime", 120), ("PreemptExemptTime", "2:00")])
+def test_doctor_notices_a_preemption_that_outlasts_the_promise(setting, value):
+    sacctmgr(f"modify qos analytics set {setting}={value}")
     try:
-        assert "GraceTime 120 s" in problems("dispatch")
+        assert f"{setting} 120 s" in problems("dispatch")
     finally:
-        sacctmgr("modify qos analytics set GraceTime=0")
+        sacctmgr(f"modify qos analytics set {setting}=0")
+
+
+@pytest.mark.login_node
+def test_doctor_is_content_once_plain_jobs_can_be_preempted():
+    sacctmgr("modify qos dispatch set Preempt+=normal")
+    try:
+        assert not problems("dispatch", "note")
+    finally:
+        sacctmgr("modify qos dispatch set Preempt-=normal")
 
 
 @pytest.mark.login_node
@@ -200,3 +224,17 @@ def test_a_named_clusters_classes_go_in_its_own_table(before):
     mapping = {"fill": {"partition": "a", "qos": ""}, "eta": {"partition": "b"}}
     classes = tomllib.loads(amended_config(before, mapping, "west"))["clusters"]["west"]["classes"]
     assert {name.lower(): table for name, table in classes.items()} == mapping
+
+
+@pytest.mark.parametrize(
+    "before",
+    [
+        'classes.fill.qos = "x"\npolicy.backfill = false  # ours',
+        'classes.fill.account = "x"\npolicy.backfill = false  # ours\nclasses.fill.qos = "y"',
+    ],
+)
+def test_settings_below_dotted_classes_keep_their_meaning(before):
+    mapping = {"fill": {"qos": "low"}, "eta": {"qos": "high"}}
+    after = amended_config(before, mapping)
+    assert tomllib.loads(after) == {"classes": mapping, "policy": {"backfill": False}}
+    assert "# ours" in after

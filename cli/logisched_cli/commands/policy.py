@@ -13,7 +13,6 @@ from logisched_cli.output import AsJson, Cluster, print_json, print_table, progr
 if TYPE_CHECKING:
     from logisched.model.site import Site
     from logisched.policy import Plan
-    from logisched.slurm.shell import Shell
 
 DIFFERS = 2
 
@@ -61,9 +60,10 @@ def plan(
 ) -> None:
     """Show how the cluster differs. Exits with 0 if it matches, and 2 if not."""
     from logisched import policy
+    from logisched.slurm.admin import shell_for
 
     site = _site(file, cluster)
-    found = policy.plan(site, _shell(site, cluster))
+    found = policy.plan(site, shell_for(site.connection(cluster)))
     if as_json:
         print_json(asdict(found))
     elif commands:
@@ -82,9 +82,11 @@ def apply(
 ) -> None:
     """Make the accounting and reservation changes. It never edits slurm.conf or ends a job."""
     from logisched import policy
+    from logisched.model.errors import Refused
+    from logisched.slurm.admin import shell_for
 
     site = _site(file, cluster)
-    shell = _shell(site, cluster)
+    shell = shell_for(site.connection(cluster))
     found = policy.plan(site, shell)
     _show(found)
     if not (count := len(found.runnable)):
@@ -95,25 +97,18 @@ def apply(
         typer.confirm(f"Make {count} changes?", abort=True, err=True)
     with progress("Applying") as update:
         policy.apply(found, shell, lambda change: update(f"Applying: {change.kind}s"))
-    left = len(policy.plan(site, shell).changes)
-    say(
-        f"Made {count} changes." + (f" {left} remain: see `logisched policy plan`." if left else "")
-    )
+    say(f"Made {count} changes.")
+    left = policy.plan(site, shell)
+    if left.runnable:
+        raise Refused(f"The cluster still differs where it should not: {left.runnable[0]}")
+    if left.changes:
+        say(f"{len(left.changes)} remain: see `logisched policy plan`.")
 
 
 def _site(file: Path | None, cluster: str | None) -> "Site":
     from logisched.config import load_site
 
     return load_site(file).on(cluster)
-
-
-def _shell(site: "Site", cluster: str | None) -> "Shell":
-    from logisched.model.errors import Unsupported
-    from logisched.slurm.connect import connect
-
-    if (shell := connect(site.connection(cluster)).shell) is None:
-        raise Unsupported("This needs sacctmgr and scontrol: use the sbatch or ssh backend.")
-    return shell
 
 
 def _show(found: "Plan") -> None:

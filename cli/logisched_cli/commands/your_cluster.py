@@ -28,10 +28,11 @@ def init(
     ] = False,
     cluster: Cluster = None,
 ) -> None:
-    """Write a config that works with the partitions and QoS that you have."""
+    """Write a config for the partitions and QoS that you have."""
     from logisched.config import find_config, load_site
     from logisched.model.errors import InputError
     from logisched.policy.init import amended_config, choose_places
+    from logisched.user_files import read_bytes, write_file
 
     to_stdout = file == Path("-")
     exists = not to_stdout and file.exists()
@@ -43,11 +44,11 @@ def init(
     with progress("Reading the cluster"):
         mapping = choose_places(site, _view(site, cluster))
     name = whole_site.cluster_name(cluster)
-    before = source.expanduser().read_text(encoding="utf-8-sig") if source else ""
+    before = read_bytes(source.expanduser()).decode("utf-8-sig") if source else ""
     text = amended_config(before, mapping, name if name in site.clusters else None)
     if to_stdout:
         return typer.echo(text, nl=False)
-    file.write_text(text, encoding="utf-8")
+    write_file(file, text.encode())
     keys = ("partition", "gpu_partition", "qos", "account", "time")
     rows = [(name, *map(settings.get, keys)) for name, settings in mapping.items()]
     print_table(["CLASS", *map(str.upper, keys)], rows)
@@ -56,7 +57,7 @@ def init(
 
 @app.command()
 def doctor(as_json: AsJson = False, cluster: Cluster = None) -> None:
-    """Say which promises the cluster cannot keep, and what to ask for. Exits with 2 if any."""
+    """Say which promises the cluster cannot keep. Exits with 2 if there are any."""
     from logisched.config import load_site
     from logisched.policy.doctor import examine
 
@@ -72,7 +73,7 @@ def doctor(as_json: AsJson = False, cluster: Cluster = None) -> None:
             for paragraph in (finding.problem, f"Ask for {finding.ask}."):
                 typer.echo(textwrap.indent(textwrap.fill(paragraph, 90), " " * 8))
         if not broken:
-            typer.echo("This cluster can keep the promises of every class.")
+            typer.echo("No promise is broken.")
     raise typer.Exit(BROKEN_PROMISES if broken else 0)
 
 
@@ -83,7 +84,7 @@ def why(
     cluster: Cluster = None,
     backend: Backend = None,
 ) -> None:
-    """Explain a wait: the limit, reservation, topology or jobs ahead, and the expected start."""
+    """Explain why a job waits, and when it should start."""
     from logisched import Client
     from logisched.policy.why import explain
 
@@ -95,10 +96,7 @@ def why(
 
 
 def _view(site: "Site", cluster: str | None) -> "UserView":
-    from logisched.model.errors import Unsupported
     from logisched.policy.access import UserView
-    from logisched.slurm.connect import connect
+    from logisched.slurm.admin import shell_for
 
-    if (shell := connect(site.connection(cluster)).shell) is None:
-        raise Unsupported("This needs Slurm's own commands: use the sbatch or ssh backend.")
-    return UserView(shell)
+    return UserView(shell_for(site.connection(cluster)))
