@@ -9,18 +9,6 @@ from logisched.model.tag import Tag
 from logisched.slurm.ids import JobId
 
 
-def job_id(raw: int, array: int | None, tasks: str | int | None, leader: int | None) -> str:
-    """A job's id as squeue writes it, from the numbers in the controller's description."""
-    if array and tasks is not None:
-        return f"{array}_{tasks}"
-    return f"{leader}+{raw - leader}" if leader else str(raw)
-
-
-def exit_code(code: int | None, signal: int | None) -> int | None:
-    """As a shell would give it."""
-    return 128 + signal if signal else code
-
-
 def tagged(jobs: Iterable[JobRecord], token: str) -> list[str]:
     """The plain ids of those whose tag has this token, oldest first."""
     found = (job for job in jobs if (tag := Tag.parse(job.comment)) and tag.token == token)

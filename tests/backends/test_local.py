@@ -8,9 +8,11 @@ from pathlib import Path
 
 import pytest
 
-from logisched.model.errors import NeverSent
+from logisched.model.errors import NeverSent, StorageError
 from logisched.model.states import State
+from logisched.slurm.files import LocalFiles
 from logisched.slurm.local import LocalBackend
+from logisched.slurm.local.spool import Spool
 from logisched.testing import wait_until
 from tests.backends.helpers import request_to_run as job
 
@@ -65,6 +67,16 @@ def test_sparing_a_running_job_does_not_undo_its_cancellation(backend):
     backend.cancel([job_id])
     backend.cancel([job_id], only_pending=True)
     reaches(backend, job_id, State.CANCELLED)
+
+
+def test_a_full_disk_does_not_hide_how_a_job_ended(backend, spool, monkeypatch):
+    def no_room(_, path, data):
+        raise StorageError(f"{path}: No space left on device")
+
+    with Spool(spool).create(job(), {}) as (spooled, _):
+        monkeypatch.setattr(LocalFiles, "write", no_room)
+        spooled.report(0, {"state": State.FAILED, "exit_code": 3, "end": time.time()})
+    assert [(row.state, row.exit_code) for row in backend.jobs([spooled.id])] == [("FAILED", 3)]
 
 
 def test_forgetting_spares_what_is_needed_and_reuses_no_id(backend, spool):

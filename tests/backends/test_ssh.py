@@ -142,6 +142,7 @@ def test_many_folders_at_once(session, folder):
     ]
     assert files.read_all([f"{name}/call" for name in names]) == [b"\0\n", None, None]
     files.remove(*names)
+    assert files.survey(names, "record") == [({}, None)] * 3
     assert files.listings([folder]) == [{}]
 
 

@@ -55,6 +55,22 @@ class SpooledJob:
         paths = (f"{self.path}/{order}.{whom}" for order in orders for whom in (task, "all"))
         return any(map(os.path.lexists, paths))
 
+    def report(self, task: int, progress: Mapping[str, Any]) -> None:
+        """Note how a task stands. A full disk must neither stop it nor hide how it ended."""
+        try:
+            self.tell(f"task.{task}", progress)
+        except StorageError:
+            if State(progress["state"]).final:
+                short = json.dumps([progress["state"], progress.get("exit_code"), int(time.time())])
+                with suppress(StorageError):
+                    _files.claim(f"{self.path}/end.{task}", short)
+
+    def _progress(self, task: int) -> dict[str, Any]:
+        progress: dict[str, Any] = self.told(f"task.{task}", {"state": "PENDING"})
+        if "end" not in progress and (short := _files.claimed(f"{self.path}/end.{task}")):
+            progress |= zip(("state", "exit_code", "end"), json.loads(short), strict=True)
+        return progress
+
     def dependencies(self) -> list[tuple[str, str]]:
         """Each kind of dependency with a parent's id."""
         return [(kind, one) for kind, ids in self.told("dependencies", {}).items() for one in ids]
@@ -66,7 +82,7 @@ class SpooledJob:
         alive = self.is_alive()  # before the states, or a job that ends just now would look lost
         records = []
         for task in range(settings["tasks"] or 1):
-            progress = self.told(f"task.{task}", {"state": "PENDING"})
+            progress = self._progress(task)
             state = State(progress.pop("state"))
             records.append(
                 JobRecord(

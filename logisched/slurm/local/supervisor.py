@@ -11,7 +11,6 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
 
-from logisched.model.errors import StorageError
 from logisched.model.states import State
 from logisched.runtime.layout import MAX_RESUMES, RESUME_LATER
 from logisched.slurm.ids import JobId
@@ -125,8 +124,7 @@ class Task:
     def _report(self, state: State, **news: object) -> None:
         if (progress := self.progress | news | {"state": state}) != self.progress:
             self.progress = progress
-            with suppress(StorageError):  # a full disk must not lift its time limit
-                self.job.tell(f"task.{self.number}", progress)
+            self.job.report(self.number, progress)
 
 
 def _has_ended(process: subprocess.Popen[bytes], timeout: float) -> bool:

@@ -5,7 +5,7 @@ import re
 import subprocess
 import sys
 import threading
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
 from importlib import import_module
@@ -14,10 +14,8 @@ from pathlib import Path
 from typing import Any
 
 from logisched.model.errors import ConfigError, InputError, QueueFull, Refused, Unsupported, extra
-from logisched.model.records import JobRecord
 from logisched.model.request import Request
-from logisched.model.states import State
-from logisched.slurm.answers import exit_code, job_id, may_be_a_full_queue
+from logisched.slurm.answers import may_be_a_full_queue
 from logisched.slurm.commands import CommandBackend
 from logisched.slurm.pyslurm.attributes import to_attributes
 from logisched.slurm.shell import LocalShell, clean_environment, failure, output
@@ -26,10 +24,10 @@ _calling = threading.Lock()
 
 
 class PyslurmBackend(CommandBackend):
-    """Submits and polls without starting a process.
+    """Submits without starting a process.
 
     The rest stays with Slurm's commands. pyslurm cannot read blocks, QoS limits or a job's earlier
-    attempts, and it cancels one job a call.
+    attempts, it cancels one job a call, and to poll it would load everyone's jobs.
     """
 
     def __init__(self) -> None:
@@ -44,19 +42,6 @@ class PyslurmBackend(CommandBackend):
             if may_be_a_full_queue(error, request, lambda: bool(self.own_queue())):
                 raise QueueFull(str(error)) from None
             raise
-
-    def jobs(self, ids: Collection[str]) -> list[JobRecord]:
-        if any("@" in one for one in ids):
-            return super().jobs(ids)
-        wanted = set(ids)
-        with _libslurm() as pyslurm:
-            records = [
-                _record(job)
-                for job in pyslurm.Jobs.load().values()
-                if str(job.array_id or job.heterogeneous_id or job.id) in wanted
-            ]
-        # libslurm cuts a long array expression short, and squeue can be told not to.
-        return super().jobs(ids) if any("..." in record.id for record in records) else records
 
 
 @contextmanager
@@ -116,27 +101,3 @@ def _without_enclosing_job(pyslurm: Any) -> Iterator[None]:
 def _exact_description(pyslurm: Any) -> Any:
     """pyslurm's defaults would ask for exactly one task, where sbatch leaves that to Slurm."""
     return type("Exact", (pyslurm.JobSubmitDescription,), {"_set_defaults": lambda _: None})
-
-
-def _record(job: Any) -> JobRecord:
-    state = State(job.state)
-    ran = bool(job.allocated_nodes) and state != State.PENDING
-    waiting = job.array_tasks_waiting
-    # pyslurm gives None both for task 0 and for what is left of an array after a cancellation.
-    left_over = job.id == job.array_id and state == State.CANCELLED and not ran
-    tasks = f"[{waiting}]" if waiting else job.array_task_id or (None if left_over else 0)
-    return JobRecord(
-        id=job_id(job.id, job.array_id, tasks, job.heterogeneous_id),
-        state=state,
-        name=job.name or "",
-        comment=job.comment or "",
-        partition=job.partition or "",
-        node_list=job.allocated_nodes if ran else "",
-        reason=job.state_reason or "",
-        submit=job.submit_time,
-        start=job.start_time if ran else None,
-        end=job.end_time if state.final else None,
-        exit_code=exit_code(job.exit_code, job.exit_code_signal) if state.final else None,
-        step_exit_code=exit_code(job.derived_exit_code, job.derived_exit_code_signal),
-        restarts=job.requeue_count or 0,
-    )

@@ -8,7 +8,6 @@ from logisched.model.cluster import Limits, Node
 from logisched.model.errors import Refused
 from logisched.model.records import JobRecord
 from logisched.model.states import State
-from logisched.slurm.answers import exit_code, job_id
 from logisched.slurm.nodes import is_usable, parse_gres
 from logisched.slurm.rest.api import Json
 from logisched.slurm.values import NO_NODES, Amounts, parse_tres, task_count
@@ -112,7 +111,7 @@ def _live_job(job: Json) -> JobRecord:
     waiting = re.sub(r"%.*|[,:-]?\d*\.\.\..*", "", job["array_task_string"])
     tasks = f"[{waiting}]" if waiting else _number(job["array_task_id"])
     record = JobRecord(
-        id=job_id(job["job_id"], _number(job["array_job_id"]), tasks, _number(job["het_job_id"])),
+        id=_id(job["job_id"], _number(job["array_job_id"]), tasks, _number(job["het_job_id"])),
         state=state,
         user=job["user_name"],
         comment=job["comment"],
@@ -136,7 +135,7 @@ def _accounted_job(job: Json) -> JobRecord:
     cpu_time = times["total"]["seconds"] + times["total"]["microseconds"] / 1e6
     used = [_counts(step["tres"]["requested"]["total"]) for step in steps]
     record = JobRecord(
-        id=job_id(job["job_id"], array["job_id"], tasks, job["het"]["job_id"]),
+        id=_id(job["job_id"], array["job_id"], tasks, job["het"]["job_id"]),
         state=state,
         user=job["user"],
         comment=job["comment"]["job"],
@@ -174,6 +173,13 @@ def _completed(record: JobRecord, job: Json, amounts: Amounts) -> JobRecord:
     )
 
 
+def _id(raw: int, array: int | None, tasks: str | int | None, leader: int | None) -> str:
+    """A job's id as squeue writes it, from the numbers in the controller's description."""
+    if array and tasks is not None:
+        return f"{array}_{tasks}"
+    return f"{leader}+{raw - leader}" if leader else str(raw)
+
+
 def _tasks_in_mask(mask: str) -> str | None:
     """Accounting keeps an array's waiting tasks as bits: `0x3C` is `[2-5]`."""
     bits = f"{int(mask, 16):b}"[::-1]
@@ -203,7 +209,8 @@ def _seconds(minutes: Json) -> int | None:
 
 
 def _exit_code(outcome: Json) -> int | None:
-    return exit_code(_number(outcome["return_code"]), _number(outcome["signal"]["id"]))
+    signal = _number(outcome["signal"]["id"])
+    return 128 + signal if signal else _number(outcome["return_code"])  # as a shell would give it
 
 
 def _counts(tres: list[Json]) -> dict[str, int]:

@@ -29,6 +29,8 @@ def submission(request: Request, version: str, user: str) -> Json:
     for job in jobs:
         job["environment"] = [f"{k}={v}" for k, v in job_environment(given, job).items()]
         job.setdefault("current_working_directory", "/")
+        if "kill_warning_signal" in job:  # which the API declares as text
+            job["kill_warning_signal"] = str(job["kill_warning_signal"])
         if number >= 42:
             job["oom_kill_step"] = 0xFFFE  # "not set"; left out, it would override the site's
     jobs[0]["script"] = script

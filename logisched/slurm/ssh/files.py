@@ -6,6 +6,7 @@ import posixpath
 import secrets
 import tarfile
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from shlex import join, quote
 
 from logisched.model.errors import StorageError
@@ -42,17 +43,17 @@ class SshFiles(Files):
     def create(self, folder: str, contents: Mapping[str, bytes]) -> None:
         # An earlier try whose reply was lost may have made it, or may still be at work.
         steps = ['mkdir -p -- "$draft"']
-        steps += (_receive(f'"$draft"/{quote(name)}', data) for name, data in contents.items())
+        steps += (f'head -c {len(data)} >"$draft"/{quote(name)}' for name, data in contents.items())
         self._put(folder, steps, b"".join(contents.values()), unless='[ -d "$1" ]')
 
     def write(self, path: str, data: bytes) -> None:
-        self._put(path, [_receive('"$draft"', data)], data)
+        self._put(path, [f'head -c {len(data)} >"$draft"'], data)
 
     def read(self, path: str) -> bytes | None:
         return self.read_all([path])[0]
 
     def read_all(self, paths: Sequence[str]) -> list[bytes | None]:
-        return self._unpack(self._run(_pack(paths)), paths) if paths else []
+        return self._unpack(self._look(_pack(paths)), paths) if paths else []
 
     def read_log(self, path: str, start: int = 0) -> bytes:
         offset = f"+{start + 1}" if start >= 0 else -start
@@ -74,11 +75,11 @@ class SshFiles(Files):
 
     def claimed_all(self, paths: Sequence[str]) -> list[str | None]:
         find = _for_each("-L", paths, r'find "$@" -maxdepth 0 -printf "%p\0%l\0"')
-        cells = _cells(self._run(find)) if paths else []
+        cells = _cells(self._look(find)) if paths else []
         return list(map(dict(zip(cells[0::2], cells[1::2], strict=True)).get, paths))
 
     def listings(self, folders: Sequence[str]) -> list[Listing]:
-        entries = self._run(_for_each("-d", folders, _FIND_ENTRIES)) if folders else b""
+        entries = self._look(_for_each("-d", folders, _FIND_ENTRIES)) if folders else b""
         return _listings(entries, folders)
 
     def survey(self, folders: Sequence[str], name: str) -> list[tuple[Listing, bytes | None]]:
@@ -86,7 +87,7 @@ class SshFiles(Files):
             return []
         paths, mark = [f"{folder}/{name}" for folder in folders], secrets.token_hex(12)
         program = f"{_for_each('-d', folders, _FIND_ENTRIES)} && printf {mark} && {_pack(paths)}"
-        entries, _, archive = self._run(program).partition(mark.encode())
+        entries, _, archive = self._look(program).partition(mark.encode())
         return list(zip(_listings(entries, folders), self._unpack(archive, paths), strict=True))
 
     def remove(self, *paths: str) -> None:
@@ -117,16 +118,17 @@ class SshFiles(Files):
         session = self._session
         require_private(f"{session.settings.host}:{path}", owner == session.account.uid, mode)
 
+    def _look(self, program: str) -> bytes:
+        with suppress(StorageError):  # as when a path is removed between its test and its use
+            return self._run(program)
+        return self._run(program)
+
     def _run(self, program: str, data: bytes = b"") -> bytes:
         code, stdout, stderr = self._session.execute(program, data)
         if code:
             cause = stderr[-500:] or "a file arrived incomplete"
             raise StorageError(f"{self._session.settings.host}: {cause}")
         return stdout
-
-
-def _receive(target: str, data: bytes) -> str:
-    return f"head -c {len(data)} >{target}"
 
 
 def _existing(test: str, paths: Iterable[str]) -> str:
