@@ -92,7 +92,11 @@ class History:
         """Store what started or ended. What vanished is lost, until accounting tells its end."""
         with self._transaction():
             running = set(self._db.execute('SELECT id, submit FROM attempts WHERE "end" IS NULL'))
-            ran = (self._since_resize(r) for r in records if r.start or r.end)
+            ran = (
+                record if (record.id, record.submit) in running else self._since_resize(record)
+                for record in records
+                if record.start or record.end
+            )
             seen = {(r.id, r.submit): r for r in ran}
             self._store((r for key, r in seen.items() if r.end or key not in running), final=False)
             last_seen = self.mark("queue") or now

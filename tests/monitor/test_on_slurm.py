@@ -77,8 +77,8 @@ def test_a_job_cancelled_while_pending_never_started(backend):
 @real_slurm
 @pytest.mark.parametrize("backend", BACKENDS)
 def test_a_cancelled_array_and_a_shrunken_job_count_once(backend):
-    place = "-p third --comment " + tag(backend)
-    array, wide = sbatch(f"{place} -H --array 0-9%2"), sbatch(f"{place} -N2", "sleep 300")
+    array = sbatch(f"-p third --comment {tag(backend, 'a')} -H --array 0-9%2")
+    wide = sbatch(f"-p third --comment {tag(backend, 'b')} -N2", "sleep 300")
     wait_for_state(wide, "RUNNING")
     monitor = Monitor(access(backend), load_site())
     started = monitor.report().until

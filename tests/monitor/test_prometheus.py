@@ -116,9 +116,9 @@ def test_every_dashboard_query_returns_data_with_the_shipped_settings(long_job, 
     (tmp_path / "rules.yml").symlink_to(DEPLOY / "rules.yml")
     files = [f"--config.file={tmp_path}/prometheus.yml", f"--storage.tsdb.path={tmp_path}/data"]
     with (
-        running("prometheus", *files, "--web.listen-address=127.0.0.1:9091"),
+        running("prometheus", *files, "--web.listen-address=127.0.0.1:9091", "--log.level=warn"),
         Client() as client,
-        client.serve(Eta(name="eta"), abs) as service,
+        client.serve(Eta(name="eta", gpus=1), abs) as service,
         running("logisched", "control", "--port=9718"),
     ):
 

@@ -13,7 +13,6 @@ from logisched.model.states import State
 from logisched.slurm.dump.fields import KEYS, read_fields
 from logisched.slurm.dump.jobs import to_jobs
 from logisched.slurm.dump.text import Cells
-from logisched.slurm.rest.replies import parse_accounting
 from logisched.user_files import read_blocks
 
 MAX_BYTES = 4 * 2**30
@@ -51,10 +50,13 @@ def read_dump(
         fields = pl.concat(map(read_fields, cells))
         return Dump(*to_jobs(fields, cells.keys, cells.unreadable, time_zone))
     except InputError as error:
-        raise InputError(f"{error}" if str(path) in str(error) else f"{path}: {error}") from None
+        named = str(error).removeprefix("Cannot read ").startswith((f"{path} is ", f"{path}: "))
+        raise InputError(f"{error}" if named else f"{path}: {error}") from None
 
 
 def _read_json(document: bytearray) -> Dump:
+    from logisched.slurm.rest.replies import parse_accounting  # it brings an HTTP client along
+
     records: list[JobRecord] = []
     unreadable = 0
     try:

@@ -136,6 +136,8 @@ def _fold_steps(rows: pl.DataFrame, tells_steps: bool) -> pl.DataFrame:
         is_step = pl.col("like_a_step") | (dotted & ~job_id.str.ends_with(".0"))
     else:
         within = start.is_between(start.shift(), pl.col("end").shift().fill_null(start))
+        resized = pl.when(pl.col("state") == "RESIZING").then("end").forward_fill().shift()
+        within &= start.ne_missing(resized)  # then the job goes on in a row of its own
         is_step = dotted | ((pl.col("job") == pl.col("job").shift()) & within).fill_null(False)
     steps = rows.filter(is_step, pl.coalesce(_MEASURED).is_not_null()).select(
         "job", "start", *_MEASURED
