@@ -45,7 +45,12 @@ def run_attached(cluster: Cluster, spec: JobClass, work: Work) -> Submission:
         # setpriv has the kernel end srun, and so the job, even if this process is killed.
         argv = ["setpriv", "--pdeathsig", "TERM", program("srun"), *options, "bash", script]
         with subprocess.Popen(
-            argv, env=whole.environment, stdin=subprocess.DEVNULL, stderr=subprocess.PIPE
+            argv,
+            env=whole.environment,
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,  # on one pipe alone, communicate() can miss a Ctrl-C
+            stderr=subprocess.PIPE,
+            start_new_session=True,  # srun would answer Ctrl-C by asking for another
         ) as srun:
             try:
                 complaints = srun.communicate()[1]

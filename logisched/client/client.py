@@ -72,8 +72,7 @@ class Client:
         return self
 
     def __exit__(self, _: object, error: BaseException | None, __: object) -> None:
-        if error and not isinstance(error, Exception | SystemExit):  # Ctrl-C, under asyncio too
-            self._watcher.announce(error)
+        self._watcher.announce(error)
         self.close()
 
     def close(self) -> None:
@@ -166,7 +165,7 @@ class Client:
 
     def executor(self, job: JobClass) -> JobExecutor:
         """A `concurrent.futures.Executor` whose calls are jobs of this class."""
-        return JobExecutor(self, job)
+        return JobExecutor(self, job, self._watcher)
 
     def plan(self, job: JobClass, command: Command | os.PathLike[str] = ("true",)) -> Request:
         """What `submit` would ask of Slurm. Nothing is sent or written."""
@@ -229,6 +228,7 @@ class Client:
         self, submission: Submission, task: int | None = None, item: int | None = None
     ) -> Job[Any]:
         handle: Job[Any] = Job(submission, self._watcher, task, item)
+        self._watcher.unasked.add(submission.id)
         if not item and moves.may_still_move(submission):
             if not self._movable:
                 atexit.register(self.close)

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar
 
 from logisched.client.job import Job
 from logisched.client.mapping import countdown
+from logisched.client.watcher import Watcher
 from logisched.model.classes import JobClass
 from logisched.model.errors import InputError
 from logisched.model.states import State
@@ -47,10 +48,10 @@ class JobFuture(Future[R]):
 class JobExecutor(Executor):
     """Each call is a job of one class."""
 
-    def __init__(self, client: "Client", job_class: JobClass) -> None:
+    def __init__(self, client: "Client", job_class: JobClass, watcher: Watcher) -> None:
         if job_class.key:
             raise InputError("A key names one job, so an executor's class cannot have one")
-        self._client, self._class = client, job_class
+        self._client, self._class, self._watcher = client, job_class, watcher
         self._unfinished: set[JobFuture[Any]] = set()
         self._shut = False
 
@@ -78,8 +79,14 @@ class JobExecutor(Executor):
         if cancel_futures:
             pending = [future for future in self._unfinished.copy() if future.is_pending()]
             self._client.cancel([future.job for future in pending if Future.cancel(future)])
-        if wait:
-            concurrent.futures.wait(self._unfinished.copy())
+        try:
+            concurrent.futures.wait(self._unfinished.copy() if wait else ())
+        except KeyboardInterrupt as interrupt:
+            self._watcher.announce(interrupt)
+            raise
+
+    def __exit__(self, _: object, error: BaseException | None, __: object) -> None:
+        self.shutdown(wait=not self._watcher.announce(error))  # jobs may take days
 
     def _check_open(self) -> None:
         if self._shut:

@@ -14,7 +14,7 @@ from typing import Any, Generic, TypeVar, cast
 from logisched.client import dependencies, logs, moves, outcomes
 from logisched.client.polling import by_cluster, list_folders
 from logisched.client.requests import describe
-from logisched.client.status import NEVER_SATISFIED, Status
+from logisched.client.status import NEVER_SATISFIED, Status, going_on
 from logisched.client.submission import Submission
 from logisched.client.watcher import Watcher
 from logisched.model.classes import JobClass
@@ -129,7 +129,11 @@ class Job(Generic[R]):
         import asyncio
 
         async def result() -> R:
-            await asyncio.shield(asyncio.wrap_future(self._ending()))
+            try:
+                await asyncio.shield(asyncio.wrap_future(self._ending()))
+            except asyncio.CancelledError as interrupt:
+                interrupt.add_note(going_on([self.id]))
+                raise
             return await asyncio.to_thread(self.result)
 
         return result().__await__()
@@ -188,6 +192,7 @@ class Job(Generic[R]):
                 concurrent.futures.wait([self._ending()], timeout=0.2)
 
     def _seen(self) -> Status:
+        self._watcher.unasked.discard(self._submission.id)
         return self._submission.status(self._task, self._item)
 
     def _ending(self) -> Future[Status]:
@@ -237,7 +242,8 @@ def cancel(jobs: Iterable[Job[Any]]) -> None:
         age = time.monotonic() - started
         submission.cluster.patiently(partial(job._watcher.refresh, submission, age))
     live = [job for each in targets.values() for job in each if not job._seen().state.final]
-    _fence({job._submission for job in live if job._task is None})
+    with suppress(StorageError):  # a full disk must not keep a job alive
+        _fence({job._submission for job in live if job._task is None})
     ids = defaultdict(set)
     for job in live:
         if not job._submission.missing_since:

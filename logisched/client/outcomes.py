@@ -11,6 +11,8 @@ from logisched.model.errors import JobFailed, StorageError
 from logisched.model.states import State
 from logisched.runtime import layout
 
+_LOG_NOT_OPENED = 128 + 53  # slurmstepd's error number, which Slurm shows as a signal
+
 
 def result(submission: Submission, task: int | None, item: int | None) -> Any:
     """A function's value, a list for several items of a map, and None for a command."""
@@ -54,6 +56,8 @@ def _fault_of_folder(submission: Submission, code: int | None) -> str | None:
     unstarted = submission.cluster.access.shares_files and not submission.fate
     if unstarted and code == layout.FOLDER_UNSEEN:
         return f"its node cannot see {folder}; set `folder` to a place that all nodes share"
+    if unstarted and code == _LOG_NOT_OPENED:
+        return "Slurm could not open its log; that folder may be full, or missing on the node"
     is_function = record and record.kind == "function"
     if (unstarted and code == layout.NOT_THE_ONE) or (is_function and code == layout.NO_ROOM):
         return f"it could not write to {folder}; the disk or your quota may be full"

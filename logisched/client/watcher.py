@@ -37,6 +37,7 @@ class Watcher:
         self._gap = self._due = math.inf  # between polls, and until the next
         self._budget_from = 0.0
         self._reported: set[str] = set()
+        self.unasked: set[str] = set()  # ids of new jobs, whose handles may have been dropped
         self.cancelled: set[str] = set()  # ids, whatever Slurm has said of them since
         self._start_afresh()
         _WATCHERS.add(self)
@@ -83,14 +84,17 @@ class Watcher:
                 self._ask(submission.cluster, [submission])
                 max_age = max(max_age, FRESH)
 
-    def announce(self, interrupt: BaseException) -> None:
-        """Say on an interrupt which jobs it leaves behind, so far as is known without asking."""
+    def announce(self, error: BaseException | None) -> bool:
+        """If this is an interrupt, note on it the jobs that go on, as far as is known."""
+        if error is None or isinstance(error, Exception | SystemExit | GeneratorExit):
+            return False
         with self._lock:
-            known = [each for each in self._known if each.id not in self.cancelled]
-        ids = sorted({each.id for each in known if not each.status().state.final})
-        note = going_on(ids)
-        if ids and note not in getattr(interrupt, "__notes__", ()):
-            interrupt.add_note(note)
+            known = list(self._known)
+        ended = {each.id for each in known if each.status().state.final} | self.cancelled
+        ids = sorted(({each.id for each in known} | self.unasked) - ended)
+        if ids and (note := going_on(ids)) not in getattr(error, "__notes__", ()):
+            error.add_note(note)
+        return True
 
     def hurry(self) -> None:
         """Slurm is about to have news."""

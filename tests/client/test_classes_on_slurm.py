@@ -104,11 +104,13 @@ def test_run_uses_srun_only_for_plain_work(client):
     assert client.run(Analytics(), is_batch_job)
 
 
-def test_an_attached_run_ends_with_its_caller():
+@pytest.mark.parametrize("ending", [signal.SIGKILL, signal.SIGINT])
+def test_an_attached_run_ends_with_its_caller(ending):
     source = "import time, logisched as l; l.Client().run(l.Dispatch(name='tied'), time.sleep, 600)"
-    with subprocess.Popen([sys.executable, "-c", source]) as caller:
+    heed_ctrl_c = "import signal as s; s.signal(s.SIGINT, s.default_int_handler); "
+    with subprocess.Popen([sys.executable, "-c", heed_ctrl_c + source], process_group=0) as caller:
         wait_until(lambda: shell("squeue -h -n tied -t running"))
-        caller.send_signal(signal.SIGKILL)
+        os.killpg(caller.pid, ending)
     assert wait_until(lambda: not shell("squeue -h -n tied"))
 
 

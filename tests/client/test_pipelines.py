@@ -16,6 +16,7 @@ from logisched import Analytics, Client, as_completed
 from logisched.client import client as client_module
 from logisched.client.dependencies import Parents
 from logisched.client.fingerprint import fingerprint
+from logisched.model.errors import StorageError
 from logisched.runtime import layout
 from logisched.runtime import main as runtime
 
@@ -102,6 +103,16 @@ def test_an_interrupt_names_every_job_that_goes_on(local_client, monkeypatch, st
     client.cancel(jobs)
 
 
+def test_an_interrupt_leaves_an_executor_at_once_and_names_dropped_jobs_too(local_client):
+    later = Analytics(begin="1h")
+    local_client.run(Analytics(), ["true"])
+    local_client.submit(later, ["true"])
+    with pytest.raises(KeyboardInterrupt) as stopped, local_client.executor(later) as pool:
+        interrupt(pool.submit(abs, 1))
+    assert stopped.value.__notes__ == ["The work goes on; `logisched cancel 2 3` ends it."]
+    local_client.cancel(local_client.jobs())
+
+
 def test_an_executor_cancels_its_pending_work_in_one_call(local_client, monkeypatch):
     pool, calls = local_client.executor(Analytics(begin="1h")), []
     futures = [pool.submit(abs, number) for number in range(3)]
@@ -133,3 +144,13 @@ def test_a_disk_that_stays_full_is_named_as_the_cause(local_client):
     job = local_client.submit(Analytics(), fill_the_disk, setattr, writes=10**9)
     assert "disk or your quota may be full" in str(job.exception())
     assert job.status().exit_code == layout.NO_ROOM
+
+
+def test_a_job_can_be_cancelled_on_a_full_disk(local_client, monkeypatch):
+    def no_room(*_):
+        raise StorageError("No space left on device")
+
+    job = local_client.submit(Analytics(begin="1h"), ["true"])
+    monkeypatch.setattr(local_client.files, "claim_all", no_room)
+    job.cancel()
+    assert job.wait(60).state == "CANCELLED"

@@ -214,3 +214,8 @@ def test_a_node_that_cannot_see_the_folder_says_so(client):
     (folder / "record").unlink()  # as in the folder that Slurm itself makes there, for the log
     job.release()
     assert "its node cannot see" in str(job.exception(120))
+
+
+def test_a_log_that_slurm_cannot_open_is_named_as_the_cause(client, tmp_path):
+    job = client.submit(Dispatch(log=str(tmp_path)), ["true"])
+    assert "could not open its log" in str(job.exception(120))
