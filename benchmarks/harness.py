@@ -21,7 +21,7 @@ class Figure:
 
     @property
     def missed(self) -> bool:
-        """Whether it is outside its bounds. A value that is not a number always is."""
+        """Whether it is outside its bounds. A value that is not a number is outside any."""
         high_enough = self.at_least is None or self.value >= self.at_least
         low_enough = self.at_most is None or self.value <= self.at_most
         return not (high_enough and low_enough)

@@ -1,22 +1,40 @@
 import os
 import subprocess
 import sys
+from datetime import date
 from pathlib import Path
 
 import pytest
 
 from logisched.testing import wait_until
 
-EXAMPLE = Path(__file__).parents[2] / "examples" / "prefect_flow.py"
+EXAMPLES = Path(__file__).parents[2] / "examples"
 PREFECT = Path(sys.prefix, "prefect")  # apart, because it would hold back other packages
 
-pytestmark = [
-    pytest.mark.login_node,
-    pytest.mark.skipif(not PREFECT.exists(), reason=f"`make test` installs Prefect in {PREFECT}"),
-]
+pytestmark = pytest.mark.login_node
 
 
-def test_a_retried_task_joins_its_job(tmp_path):
+def pipeline(*depots):
+    command = [sys.executable, EXAMPLES / "pipeline.py", *depots]
+    done = subprocess.run(command, stdout=subprocess.PIPE, text=True)
+    return done.returncode, done.stdout
+
+
+def test_a_second_run_of_the_pipeline_joins_the_first():
+    today = date.today()
+    code, output = pipeline("Leeds", "Hull")
+    assert code == 0
+    assert output.endswith(": 123 kg\n")
+    assert pipeline("Leeds", "Hull") == (0, output) or date.today() != today
+
+
+def test_the_pipeline_handles_a_failure():
+    expected = "Atlantis failed: KeyError('Atlantis')\nNo total today\n"
+    assert pipeline("Leeds", "Atlantis") == (1, expected)
+
+
+@pytest.mark.skipif(not PREFECT.exists(), reason=f"`make test` installs Prefect in {PREFECT}")
+def test_a_retried_prefect_task_joins_its_job(tmp_path):
     outbox, log = tmp_path / "outbox", tmp_path / "log"
     settings = {
         "PYTHONPATH": str(PREFECT),
@@ -26,7 +44,7 @@ def test_a_retried_task_joins_its_job(tmp_path):
         "DO_NOT_TRACK": "1",
     }
     with log.open("w") as errors:
-        command = [sys.executable, EXAMPLE, outbox]
+        command = [sys.executable, EXAMPLES / "prefect_flow.py", outbox]
         flow = subprocess.Popen(
             command, env=os.environ | settings, stdout=subprocess.PIPE, stderr=errors, text=True
         )
@@ -38,4 +56,7 @@ def test_a_retried_task_joins_its_job(tmp_path):
 
     assert "FileNotFoundError" in log.read_text()
     names = subprocess.check_output(["squeue", "-h", "--states=all", "-o", "%j"], text=True)
-    assert sorted(names.split()) == ["weigh-north", "weigh-south"]
+    assert sorted(name for name in names.split() if name.startswith("weigh-")) == [
+        "weigh-north",
+        "weigh-south",
+    ]
