@@ -20,6 +20,7 @@ from logisched.client.watcher import Watcher
 from logisched.model.classes import JobClass
 from logisched.model.errors import (
     LogischedError,
+    StorageError,
     Unavailable,
 )
 from logisched.model.request import Request

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from logisched.model import errors
-from logisched.model.reasons import explain_reason
+from logisched.model.reasons import HELD_STATES, explain_reason
 from logisched.model.states import State
 
 _ENDINGS: dict[State, tuple[type[errors.JobError], str]] = {
@@ -18,6 +18,7 @@ _ENDINGS: dict[State, tuple[type[errors.JobError], str]] = {
     State.LOST: (errors.JobLost, "it left no outcome, and Slurm has none for it"),
 }
 NEVER_SATISFIED = "DependencyNeverSatisfied"
+_WAITING = (State.PENDING, *HELD_STATES)
 _MOST_NAMED = 50
 
 
@@ -42,12 +43,12 @@ class Status:
     @property
     def blocked(self) -> bool:
         """Whether it is pending for a reason that waiting will not clear."""
-        return self.state == State.PENDING and explain_reason(self.reason).blocked
+        return self.state in _WAITING and explain_reason(self.reason).blocked
 
     @property
     def explanation(self) -> str:
         """Why it waits, or why it failed, in plain words."""
-        if self.state == State.PENDING or self.reason == NEVER_SATISFIED:
+        if self.state in _WAITING or self.reason == NEVER_SATISFIED:
             return explain_reason(self.reason).text
         if self.state == State.FAILED:
             return f"it failed with exit code {self.exit_code}" if self.exit_code else "it failed"

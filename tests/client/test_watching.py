@@ -219,3 +219,9 @@ def test_a_node_that_cannot_see_the_folder_says_so(client):
 def test_a_log_that_slurm_cannot_open_is_named_as_the_cause(client, tmp_path):
     job = client.submit(Dispatch(log=str(tmp_path)), ["true"])
     assert "could not open its log" in str(job.exception(120))
+
+
+def test_a_job_that_was_requeued_and_held_shows_as_blocked(client):
+    job = running(client.submit(Analytics(), ["sleep", "600"]))
+    shell(f"sudo scontrol requeuehold {job.id}")
+    assert wait_until(lambda: job.status().blocked)
