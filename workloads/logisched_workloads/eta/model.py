@@ -65,21 +65,18 @@ class Predictor(Handler[Trip, Arrival]):
             model = Model.model_validate_json(read_bytes(path))
         except ValidationError:
             raise InputError(f"{path} is not a model from `logisched eta train`.") from None
+        damaged = InputError(f"The trees in {path} are missing or damaged.")
+        if len(model.boosters) != 2 or model.checksum not in (None, _checksum(model.boosters)):
+            raise damaged
         try:
             cls(model).load()  # on a copy, so that the trees are not shipped twice
-        except InputError as error:
-            raise InputError(f"{path}: {error}") from None
+        except lightgbm.basic.LightGBMError:
+            raise damaged from None
         return cls(model)
 
     def load(self) -> None:
         """Build the trees."""
-        texts = self.model.boosters
-        if len(texts) != 2 or self.model.checksum not in (None, _checksum(texts)):
-            raise InputError("The model's trees are missing or damaged.")
-        try:
-            self._boosters = [lightgbm.Booster(model_str=text) for text in texts]
-        except lightgbm.basic.LightGBMError as error:
-            raise InputError(f"The model's trees are damaged: {error}") from None
+        self._boosters = [lightgbm.Booster(model_str=text) for text in self.model.boosters]
 
     def __call__(self, trip: Trip, /) -> Arrival:
         """When one trip will arrive."""
