@@ -5,6 +5,7 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Iterator
+from importlib.util import find_spec
 from pathlib import Path
 
 from benchmarks.harness import Figure, move_to_login_node, report
@@ -12,7 +13,7 @@ from benchmarks.submission import empty_the_queue, timed
 from logisched import Client, Dispatch
 from logisched_cli.output import print_table
 
-BACKENDS = ("sbatch", "rest", "ssh", "local")
+BACKENDS = ("sbatch", "rest", "ssh", "local", *["pyslurm"] * bool(find_spec("pyslurm")))
 USUAL = 10
 
 

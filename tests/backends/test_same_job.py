@@ -197,8 +197,8 @@ def test_heterogeneous_jobs(backend):
 
 
 @pytest.fixture
-def strict_umask():
-    before = os.umask(0o027)
+def strict_umask(backend):
+    before = os.umask(0o022 if backend == "ssh" else 0o027)  # there, the login's counts
     description.umask.cache_clear()
     yield
     os.umask(before)

@@ -53,6 +53,11 @@ def test_the_login_is_used_but_its_banners_and_slurm_settings_are_not(mini_clust
     assert reply == (0, "1\nloaded x\n", "")
 
 
+def test_a_job_gets_the_umask_of_the_login(mini_cluster):
+    shell = SshShell(session_to(mini_cluster, setup=("umask 027",)))
+    assert shell.run(["srun", "--quiet", "sh", "-c", "umask"]).stdout == "0027\n"
+
+
 def test_threads_and_later_programs_share_one_login(mini_cluster, session):
     def client_port(session):
         return session.execute("echo $SSH_CLIENT").stdout
@@ -101,6 +106,8 @@ def test_failures_to_log_in_name_their_cause(mini_cluster):
         session_to(mini_cluster, "-oNoSuchOption=1").execute(":")
     with pytest.raises(ConfigError, match=r"(?s)set-up.*no-such-module"):
         SshShell(session_to(mini_cluster, setup=("no-such-module",))).run(["true"])
+    with pytest.raises(ConfigError, match="set-up"):
+        SshShell(session_to(mini_cluster, setup=("exec sh",))).run(["true"])
     with pytest.raises(ConfigError, match="sbatch is not on PATH"):
         SshShell(session_to(mini_cluster, setup=("env() { /bin/env -0 PATH=/x; }",))).run(
             ["sbatch"]

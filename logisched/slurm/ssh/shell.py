@@ -54,16 +54,16 @@ class SshShell:
         """Read once, because a site's profile can take seconds."""
         settings = self._session.settings
         steps = [f"{{ {line}\n}} || exit" for line in settings.setup]
-        script = "\n".join([*steps, rf"printf '\0{_START}\0'; env -0"])
+        script = "\n".join([*steps, rf"printf '\0{_START}\0%s\0' $(umask); env -0"])
         program = f"bash -l <(printf %s {shlex.quote(script)}) </dev/null"
         code, stdout, stderr = self._session.execute(program, timeout=180)
-        if code:
+        if code or _START.encode() not in stdout:  # a profile may `exec` another shell
             raise ConfigError(f"The set-up on {settings.host} exited with {code}: {stderr}")
-        entries = os.fsdecode(stdout).partition(f"\0{_START}\0")[2].split("\0")
+        umask, *entries = os.fsdecode(stdout).partition(f"\0{_START}\0")[2].split("\0")
         pairs = (entry.partition("=") for entry in entries)
         return clean_environment(
             {name: value for name, _, value in pairs if name and not _NOT_PASSED_ON.fullmatch(name)}
-        )
+        ) | {"SLURM_UMASK": umask}  # which sbatch gives the job instead of its own
 
 
 def _export(name: str, value: str) -> str:
