@@ -1,6 +1,5 @@
 """What a job runs: a function, a command or an existing batch script."""
 
-import hashlib
 import json
 import os
 import sys
@@ -8,7 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from logisched.client import sources
+from logisched.client import checksums, sources
 from logisched.client.cluster import Cluster
 from logisched.client.fingerprint import fingerprint
 from logisched.client.record import Record, new_token
@@ -24,7 +23,6 @@ _RUNTIME = (
     "import sys; sys.path[:] = filter(None, sys.path + sys.argv[1:]); del sys.argv[1:];"
     " from logisched.runtime.main import main; main()"
 )
-_SOURCE_SUFFIXES = (".py", ".sh", ".bash", ".R", ".jl", ".pl", ".lua")
 
 
 class Calls(NamedTuple):
@@ -72,16 +70,16 @@ def as_work(what: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Work:
 def prepare(work: Work, spec: JobClass, cluster: Cluster) -> tuple[Record, bytes | None]:
     """A new submission's record, and its `call` file if it is a function."""
     if isinstance(work, Program):
-        pinned = spec.pin_source and cluster.access.on_cluster and not work.source
+        pinned = (
+            spec.pin_source and cluster.access.on_cluster and not (work.source or spec.container)
+        )
         return Record(
             *new_token(),
             spec,
             kind="script" if work.source else "command",
             argv=work.argv,
             source=work.source,
-            checksums=_checksums(work.argv, spec.workdir or ".")
-            if pinned and not spec.container
-            else {},
+            checksums=checksums.of_command(work.argv, spec.workdir or ".") if pinned else {},
             fingerprint=_identity(spec, tuple(work)),
         ), None
 
@@ -157,13 +155,3 @@ def _read_script(path: Path) -> str:
     if not source.startswith("#!"):
         raise InputError(f"{path} is not a batch script: its first line must start with #!")
     return source
-
-
-def _checksums(argv: Sequence[str], workdir: str) -> dict[str, str]:
-    """Of the script that a command runs: its first word that names a source file."""
-    for word in argv:
-        if word.endswith(_SOURCE_SUFFIXES) and os.access(path := Path(workdir, word), os.R_OK):
-            return (
-                {str(path): hashlib.sha256(path.read_bytes()).hexdigest()} if path.is_file() else {}
-            )
-    return {}

@@ -123,6 +123,30 @@ def test_a_command_whose_script_was_edited_fails_and_says_so(local_client, tmp_p
         job.result(60)
 
 
+@pytest.mark.parametrize("start", [["train.py"], ["-m", "train"]])
+def test_the_modules_that_a_command_imports_are_checked_too(local_client, tmp_path, start):
+    (tmp_path / "net").mkdir()
+    sources = {
+        "train.py": "import json, net.layers",
+        "net/layers.py": "from . import sizes",
+        "net/sizes.py": "",
+        "notes.py": "",
+    }
+    for name, source in sources.items():
+        (tmp_path / name).write_text(source)
+
+    def after_editing(name):
+        job = local_client.submit(
+            Analytics(begin="1h", workdir=str(tmp_path)), [sys.executable, *start]
+        )
+        (tmp_path / name).write_text("edited = True")
+        job.release()
+        return job.exception(60)
+
+    assert after_editing("notes.py") is None
+    assert "net/sizes.py changed after submission" in str(after_editing("net/sizes.py"))
+
+
 def test_a_key_is_the_same_in_every_process(local_client, tmp_path):
     source = """
         import dataclasses, logisched
