@@ -45,13 +45,15 @@ class Curve:
         for row, (at, rate) in enumerate(
             zip(table.times("time"), table.numbers(_RATE), strict=True)
         ):
+            if not 1970 < at.year < 3000:
+                raise table.error(row, f"the year {at.year} is out of range.")
             at = at if at.tzinfo else at.replace(tzinfo=zone)
             if at.timestamp() in points:
                 at = at.replace(fold=1)  # the hour that a clock change repeats
             if at.timestamp() in points:
                 raise table.error(row, f"{at:%Y-%m-%d %H:%M:%S} is given twice.")
-            if not 0 <= rate < math.inf:
-                raise table.error(row, f"{_RATE} must be zero or more, not {rate}.")
+            if not 0 <= rate <= 1e12:
+                raise table.error(row, f"{_RATE} must be zero or more, up to 1e12, not {rate}.")
             points[at.timestamp()] = rate
         if len(points) < 2:
             raise InputError(f"{path} needs at least two rows to make a curve.")

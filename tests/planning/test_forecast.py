@@ -50,6 +50,7 @@ def test_the_repeated_hour_of_a_clock_change_is_two_hours(read):
         ("2026-03-02 01:00,1", "at least two rows"),
         ("2026-03-02 01:00,1\n2026-03-02 01:00,2", "line 3: .* twice"),
         ("2026-03-02 01:00,1\n2026-03-02 02:00,-2", "line 3: .* zero or more"),
+        ("2026-03-02 01:00,1\n0001-01-01 00:00,2", "line 3: the year 1 "),
     ],
 )
 def test_a_bad_curve_names_the_cause(read, rows, message):

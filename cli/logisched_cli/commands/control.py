@@ -31,7 +31,7 @@ def control(
     cluster: Cluster = None,
     backend: Backend = None,
 ) -> None:
-    """Scale services to their demand, and give the other GPUs to planned batch jobs."""
+    """Scale services to demand, and give spare GPUs to batch jobs."""
     from logisched import Client
     from logisched.planning.control import Controller
     from logisched.planning.control.metrics import ControlMetrics
@@ -39,22 +39,36 @@ def control(
     with ExitStack() as stack:
         client = stack.enter_context(Client(cluster=cluster, backend=backend))
         controller = stack.enter_context(Controller(client, dry_run=dry_run))
+        stop = _stop_on_signal()
         if once or dry_run:
             _print_round(controller.step(), as_json, "would " if dry_run else "")
             if not as_json:
                 _print_plan(controller)
             return
-        metrics, stop = ControlMetrics(), threading.Event()
+        metrics = ControlMetrics()
         if port is not None:
             host = client.site.monitor.host
             say(f"Metrics: http://{host}:{stack.enter_context(metrics.served(host, port))}/metrics")
-        for number in (signal.SIGINT, signal.SIGTERM):  # finish the round first
-            signal.signal(number, lambda *_: stop.set())
         say(f"Controlling the GPUs of {controller.settings.partition}. Stop with Ctrl-C.")
         for result in controller.run(stop):
             metrics.record(result)
             if result:
                 _print_round(result, as_json)
+
+
+def _stop_on_signal() -> threading.Event:
+    """The first Ctrl-C or SIGTERM lets the round finish. A second ends it, as when Slurm hangs."""
+    stop = threading.Event()
+
+    def on_signal(*_: object) -> None:
+        if stop.is_set():
+            raise KeyboardInterrupt
+        stop.set()
+        say("Stopping after this round. Ctrl-C again stops at once.")
+
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, on_signal)
+    return stop
 
 
 def _print_round(result: "Round", as_json: bool, prefix: str = "") -> None:
@@ -75,7 +89,9 @@ def _print_plan(controller: "Controller") -> None:
         for s in controller.decision.schedule
     ]
     rows += [(job, None, None, f"not yet: {why}") for job, why in allocation.left_out.items()]
-    print_table(("Job", "Name", "GPUs", "Planned start"), rows)
-    typer.echo()
+    if rows:
+        print_table(("Job", "Name", "GPUs", "Planned start"), rows)
+    else:
+        typer.echo(f"No planned job waits in {controller.settings.partition}.")
     print_services(allocation)
     state_shortfall(allocation)

@@ -1,19 +1,21 @@
 """The control loop: look, plan when something has changed, and act on the plan's first step."""
 
 import logging
+import textwrap
 import threading
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import asdict, dataclass
 from datetime import timedelta
+from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 from logisched.model.control import ControlSettings
-from logisched.model.errors import ConfigError, InputError, LogischedError, SlurmError, StorageError
+from logisched.model.errors import ConfigError, LogischedError, SlurmError, StorageError, UnknownJob
 from logisched.model.units import minutes
-from logisched.planning.control.decision import Decision, Start, decide
-from logisched.planning.control.lease import Lease
+from logisched.planning.control.decision import Decision, decide
+from logisched.planning.control.lease import AnotherController, Lease
 from logisched.planning.control.observer import Observer
 from logisched.planning.control.snapshot import ServiceState, Snapshot
 from logisched.serving.errors import ServiceError
@@ -26,7 +28,10 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 _LEASE_MARGIN_SECONDS = 60.0
-_PASSING_TROUBLE = (SlurmError, StorageError, ServiceError)
+_PASSING_TROUBLE = (SlurmError, StorageError, ServiceError, UnknownJob)
+
+_Act = Callable[[], bool]
+"""Does one action, and says whether it took effect."""
 
 
 @dataclass(frozen=True)
@@ -77,13 +82,19 @@ class Controller:
         pause = 2 * (self.settings.interval + self.settings.budget).total_seconds()
         self._lease = Lease(client.files, f"{client.folder}/control", pause + _LEASE_MARGIN_SECONDS)
         self._planned: _Planned | None = None
-        self._unfinished = False
+        self._failed = False
+        self._left_deferred: list[str] = []
 
     def __enter__(self) -> Self:
         self._hold_lease()
         return self
 
     def __exit__(self, *_: object) -> None:
+        if self._left_deferred and not self._dry_run:
+            log.warning(
+                "These jobs stay deferred until a controller runs, or until their max_wait: %s",
+                textwrap.shorten(" ".join(self._left_deferred), 400),
+            )
         with suppress(LogischedError):  # it runs out by itself
             self._lease.give_up()
 
@@ -111,16 +122,15 @@ class Controller:
         now = time.time()
         handles = {job.id: job for job in self._client.jobs()}
         snapshot = self._observer.look(list(handles.values()))
-        actions = []
+        self._left_deferred = [job.id for job in snapshot.deferred]
+        actions = {}
         if reason := self._reason_to_plan(now, snapshot):
             self._planned = _Planned(now, snapshot, decide(snapshot, self.settings))
-            actions += self._carry_out(self._planned, handles)
-        if not self._dry_run:
-            self._hold_lease()
-            adjusted = [job for job in handles.values() if job.resegment()]
-            actions += [f"give {job.id} a smaller segment" for job in adjusted]
+            actions = self._actions(self._planned, handles)
+        adjust = {f"give {job} a smaller segment": handles[job].resegment for job in snapshot.stuck}
+        done = list(actions) if self._dry_run else self._carry_out(actions | adjust)
         assert self._planned is not None
-        return _round(now, reason, actions, snapshot, self._planned)
+        return _round(now, reason, done, snapshot, self._planned)
 
     def _reason_to_plan(self, now: float, snapshot: Snapshot) -> str | None:
         if self._planned is None:
@@ -135,49 +145,55 @@ class Controller:
             "jobs or GPUs changed": snapshot.work != before.work,
             "demand changed": snapshot.demand != before.demand,
             "a step passed": now - self._planned.at >= self.settings.step.total_seconds(),
-            "an action failed": self._unfinished,
+            "an action failed": self._failed,
         }
         return next((reason for reason, holds in reasons.items() if holds), None)
 
-    def _carry_out(self, planned: _Planned, handles: Mapping[str, "Job[Any]"]) -> list[str]:
+    def _actions(self, planned: _Planned, handles: Mapping[str, "Job[Any]"]) -> dict[str, _Act]:
         """Services first, so that their replicas are ahead of the jobs in Slurm's queue."""
-        # A scaling that failed half-way has changed what is wanted, but started no replica.
-        retrying, self._unfinished = self._unfinished, True
-        actions, failed = [], False
+        actions: dict[str, _Act] = {}
         for service in planned.snapshot.services:
             replicas = planned.decision.replicas[service.name]
-            if replicas != service.wanted or (retrying and service.ready < replicas):
-                self._scale(service, replicas)
-                actions.append(f"scale {service.name} from {service.wanted} to {replicas}")
+            # A scaling that failed half-way has changed what is wanted, but started no replica.
+            if replicas != service.wanted or (self._failed and service.ready < replicas):
+                words = f"scale {service.name} from {service.wanted} to {replicas}"
+                actions[words] = partial(self._scale, service, replicas)
         for start in planned.decision.releases:
-            try:
-                self._release(handles[start.job.id], start)
-                actions.append(f"release {start.job.id} on {start.gpus} GPUs")
-            except (*_PASSING_TROUBLE, InputError) as error:  # the others still go
-                log.warning("Job %s could not be released: %s", start.job.id, error)
-                failed = True
-        self._unfinished = failed
+            words = f"release {start.job.id} on {start.gpus} GPUs"
+            actions[words] = partial(self._release, handles[start.job.id], start.gpus)
         return actions
 
-    def _scale(self, state: ServiceState, replicas: int) -> None:
-        if self._dry_run:
-            return
-        self._hold_lease()
+    def _carry_out(self, actions: Mapping[str, _Act]) -> list[str]:
+        """Name the actions that took effect. One that fails does not stop the others."""
+        done, self._failed = [], False
+        for words, act in actions.items():
+            try:
+                self._lease.hold()
+                if act():
+                    done.append(words)
+            except AnotherController:
+                raise
+            except LogischedError as error:
+                log.warning("Could not %s: %s", words, error)
+                self._failed = True
+        return done
+
+    def _scale(self, state: ServiceState, replicas: int) -> bool:
         service: Service[Any, Any] = self._client.service(state.name)
         if replicas > state.wanted:
             self._observer.trackers[state.name].grew(time.time(), replicas - state.wanted)
         never_preempts = service.status().job_class.but(qos=self.settings.qos)
         service.scale(replicas, wait=False, job_class=never_preempts)
+        return True
 
-    def _release(self, job: "Job[Any]", start: Start) -> None:
-        if self._dry_run:
-            return
-        self._hold_lease()
-        if (spec := job.spec) and spec.time and start.gpus != spec.gpus:
-            longer = timedelta(minutes=minutes(spec.time)) * spec.gpus / start.gpus
-            if not job.replace(gpus=start.gpus, time=longer):
-                return  # it started first
+    def _release(self, job: "Job[Any]", gpus: int) -> bool:
+        if (spec := job.spec) and spec.time and gpus != spec.gpus:
+            longer = timedelta(minutes=minutes(spec.time)) * spec.gpus / gpus
+            if not job.replace(gpus=gpus, time=longer):
+                return False  # it started, or was cancelled, first
         job.release()
+        self._left_deferred.remove(job.id)
+        return True
 
     def _hold_lease(self) -> None:
         if not self._dry_run:

@@ -76,17 +76,27 @@ class Observer:
         pool = self._pool()
         queue = self._client.backend.queue()
         services, replica_ids = self._services(now)
-        handed = list(self._handed_over(handles, queue))
-        others = [record for record in queue if record.id not in replica_ids]
+        pending = list(_pending(handles, queue))
+        handed = [
+            _Handed(job_id, spec, spec.planned, record)
+            for job_id, spec, record in pending
+            if spec.planned and record.partition == self._settings.partition
+        ]
+        others = [record for record in queue if _number(record.id) not in replica_ids]
         sizes = {name: sum(node.gpus.values()) for name, node in pool.items()}
         return Snapshot(
             gpus=sum(sizes.values()),
             node_gpus=max(sizes.values()),
-            free_by_node=[sizes[n] - sum(node.gpus_allocated.values()) for n, node in pool.items()],
+            free_by_node=[_free_gpus(node) for node in pool.values()],
             running=list(self._running(others, pool, now)),
             deferred=[self._deferred(job, now) for job in handed if job.is_deferred(now)],
             queued=[job.spec.gpus for job in handed if job.is_queued(now)],
             services=services,
+            stuck=[
+                job_id
+                for job_id, spec, record in pending
+                if spec.resegment and now - (record.eligible or now) >= seconds(spec.burst_after)
+            ],
         )
 
     def _pool(self) -> dict[str, Node]:
@@ -121,7 +131,7 @@ class Observer:
                 tracker.observe(now, status.wanted, status.replicas, gpus, service.history)
             )
             store = Store(self._client.files, self._client.folder, name)
-            job_ids |= {job.job_id for job in store.jobs()}  # also those not yet ready
+            job_ids |= {_number(job.job_id) for job in store.jobs()}  # also those not yet ready
         return states, job_ids
 
     def _running(
@@ -135,15 +145,6 @@ class Observer:
                     ending = record.state is State.COMPLETING
                     left = 0.0 if ending else self._durations.seconds_left(record, now, grace)
                     yield Running(record.id, gpus, left)
-
-    def _handed_over(
-        self, handles: Sequence["Job[Any]"], queue: Sequence[JobRecord]
-    ) -> Iterator[_Handed]:
-        pending = {record.id: record for record in queue if record.state is State.PENDING}
-        for job in handles:
-            spec, record = job.spec, pending.get(job.slurm_id)
-            if spec and spec.planned and record and record.partition == self._settings.partition:
-                yield _Handed(job.id, spec, spec.planned, record)
 
     def _deferred(self, job: _Handed, now: float) -> Deferred:
         gpus, due = job.spec.gpus, job.record.eligible or now
@@ -165,3 +166,24 @@ class Observer:
         limits = self._facts.partitions[job.record.partition], self._facts.qos.get(job.record.qos)
         longest = min((each.minutes for each in limits if each and each.minutes), default=math.inf)
         return math.ceil(spec.gpus * minutes(spec.time) / longest)
+
+
+def _pending(
+    handles: Sequence["Job[Any]"], queue: Sequence[JobRecord]
+) -> Iterator[tuple[str, JobClass, JobRecord]]:
+    records = {record.id: record for record in queue if record.state is State.PENDING}
+    for job in handles:
+        if job.spec and (record := records.get(job.slurm_id)):
+            yield job.id, job.spec, record
+
+
+def _number(job_id: str) -> str:
+    """An id without the cluster's name, which it carries when the config has several."""
+    return job_id.partition("@")[0]
+
+
+def _free_gpus(node: Node) -> int:
+    """A job released onto reserved GPUs would not start now, but at some unplanned time."""
+    if "reserved" in node.state:
+        return 0
+    return sum(node.gpus.values()) - sum(node.gpus_allocated.values())

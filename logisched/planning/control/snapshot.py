@@ -59,6 +59,8 @@ class Snapshot:
     queued: Sequence[int] = ()
     """The sizes of handed-over jobs that are released or overdue, and wait for GPUs."""
     services: Sequence[ServiceState] = ()
+    stuck: Sequence[str] = ()
+    """Jobs that would take a smaller segment, and have waited long enough for their own."""
 
     @property
     def work(self) -> Hashable:

@@ -1,6 +1,7 @@
 """The controller on real Slurm, in a pool of two nodes with four GPUs each."""
 
 import json
+import signal
 import subprocess
 import sys
 import time
@@ -10,9 +11,9 @@ from unittest.mock import Mock
 import pytest
 import urllib3
 
-from logisched import Client, ConfigError, Eta, Planned, State, Training, Unavailable
+from logisched import Client, ConfigError, Eta, Job, Planned, Refused, State, Training, Unavailable
 from logisched.model.control import ControlSettings
-from logisched.planning.control import AnotherController, Controller
+from logisched.planning.control import AnotherController, Controller, observer
 from logisched.planning.control.metrics import ControlMetrics
 from logisched.testing import wait_until
 
@@ -33,11 +34,16 @@ budget = "0"
 """
 pytestmark = pytest.mark.login_node(config=CONFIG)
 SLEEP = ["sleep", "900"]
+WAYS_IN = """
+ssh = { host = "localhost" }
+rest = { url = "http://127.0.0.1:6820", token_command = ["scontrol", "token"], files = "shared" }
+"""
 
 
 @pytest.fixture
 def client(tmp_path, monkeypatch):
-    (tmp_path / "logisched.toml").write_text(f'cluster.folder = "{tmp_path}/jobs"\n{CONFIG}')
+    cluster = f'[cluster]\nfolder = "{tmp_path}/jobs"{WAYS_IN}'
+    (tmp_path / "logisched.toml").write_text(cluster + CONFIG)
     monkeypatch.setenv("LOGISCHED_CONFIG", str(tmp_path / "logisched.toml"))
     with Client() as client:
         wait_until(lambda: not client.backend.queue(), what="an empty queue")
@@ -137,12 +143,44 @@ def test_a_service_grows_within_its_cap_into_free_gpus_only(client, tmp_path):
             assert controller.step().actions == ["scale eta from 3 to 1"]
 
 
-def test_a_stuck_job_gets_a_smaller_segment(client):
+def test_replicas_are_not_taken_for_batch_jobs_when_ids_name_their_cluster(tmp_path):
+    clusters = f'[cluster]\nfolder = "{tmp_path}/jobs"\n[clusters.spare]\nbackend = "local"\n'
+    (config := tmp_path / "logisched.toml").write_text(clusters + CONFIG)
+    with (
+        Client(config=config) as client,
+        client.serve(Eta(name="eta", partition="pool", gpus=1), abs),
+    ):
+        assert "@" in client.jobs()[0].id
+        wait_until(lambda: {each.name for each in client.backend.queue()} == {"eta"})
+        controller = Controller(client, settings(tmp_path, {0: 1}), dry_run=True)
+        assert controller.step().batch_actual_gpus == 0
+
+
+def test_no_job_is_released_onto_reserved_nodes(client):
+    client.submit(batch(), SLEEP)
+    booking = ["ReservationName=r", "Nodes=gpu[1-2]", "Users=other", "StartTime=now", "Duration=60"]
+    subprocess.run(["sudo", "scontrol", "create", *booking], check=True)
+
+    def reserved():
+        return sum("reserved" in node.state for node in client.backend.nodes())
+
+    try:
+        wait_until(lambda: reserved() == 2)
+        assert Controller(client, dry_run=True).step().actions == []
+    finally:
+        subprocess.run(["sudo", "scontrol", "delete", "ReservationName=r"], check=True)
+        wait_until(lambda: not reserved())
+
+
+def test_a_stuck_job_gets_a_smaller_segment_once_it_has_waited(client, monkeypatch):
     wide = {"partition": "research", "planned": None}
     for node in ("gpu1", "gpu3"):
         running(client.submit(batch(gpus=4, options={"nodelist": node}, **wide), SLEEP))
-    stuck = client.submit(batch(gpus=8, segment=2, resegment=True, burst_after="1h", **wide), SLEEP)
+    segments = {"segment": 2, "min_segment": 1, "resegment": True, "burst_after": "1h"}
+    stuck = client.submit(batch(gpus=8, **segments, **wide), SLEEP)
     with Controller(client) as controller:
+        assert controller.step().actions == []
+        monkeypatch.setattr(observer, "time", Mock(time=lambda: time.time() + 3700))
         assert wait_until(lambda: controller.step().actions) == [
             f"give {stuck.id} a smaller segment"
         ]
@@ -168,6 +206,50 @@ def test_the_command_exports_excludes_a_second_and_may_die(client):
             process.kill()
     client.cancel(job for job in client.jobs() if job.id != deferred.id)
     assert deferred.wait(120).state == State.COMPLETED
+
+
+@pytest.mark.parametrize("backend", ["rest", "ssh"])
+def test_a_dry_run_and_one_round_as_commands(client, backend):
+    running(client.submit(batch(gpus=4, time="4h", planned=None), SLEEP))
+    first = client.submit(batch(gpus=8, planned=Planned(priority=9, min_gpus=4)), SLEEP)
+    later = client.submit(batch(gpus=4), SLEEP)
+
+    def control(option):
+        command = ["logisched", "control", option, "--backend", backend]
+        done = subprocess.run(command, capture_output=True, text=True)
+        assert done.returncode == 0, done.stderr
+        return done
+
+    assert f"would release {first.id} on 4 GPUs" in control("--dry-run").stdout
+    assert control("--once").stderr.endswith(f"max_wait: {later.id}\n")
+    assert record(client, running(client.job(first.id))).gpus == 4
+
+
+@pytest.mark.parametrize("name", ["SIGINT", "SIGTERM"])
+def test_a_stopped_controller_names_the_jobs_that_wait_and_frees_its_lease(client, name):
+    too_wide = client.submit(batch(gpus=8), SLEEP)
+    running(client.submit(batch(planned=None), SLEEP))
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+    with subprocess.Popen(["logisched", "control", "--json"], **pipes) as process:
+        process.stdout.readline()
+        process.send_signal(signal.Signals[name])
+        assert process.communicate()[1].endswith(f"max_wait: {too_wide.id}\n")
+    assert process.returncode == 0
+    assert Controller(client).step().deferred_jobs == 1
+
+
+def test_an_action_that_fails_stops_no_other_and_is_tried_again(client, monkeypatch, caplog):
+    flexible = client.submit(batch(gpus=8, planned=Planned(priority=9, min_gpus=4)), SLEEP)
+    one_node = {"options": {"nodelist": "gpu1"}}
+    running(client.submit(batch(gpus=2, time="4h", planned=None, **one_node), SLEEP))
+    small = client.submit(batch(**one_node), SLEEP)
+    with Controller(client) as controller:
+        with monkeypatch.context() as patch:
+            patch.setattr(Job, "replace", Mock(side_effect=Refused("too many jobs")))
+            assert controller.step().actions == [f"release {small.id} on 1 GPUs"]
+        assert f"Could not release {flexible.id} on 4 GPUs: too many jobs" in caplog.text
+        running(small)
+        assert controller.step().actions == [f"release {flexible.id} on 4 GPUs"]
 
 
 @pytest.mark.parametrize(
