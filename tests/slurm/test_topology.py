@@ -68,7 +68,11 @@ def test_real_files(shared_data, name, racks, nodes, block_size):
     ("text", "message"),
     [
         ("BlockName=rack 1 Nodes=n1", "is not like"),
-        ("hello", "names no block"),
+        ("# empty", "names no block"),
+        ("BlockName=a Nodes=n1\nInclude more.conf", "'Include more.conf' is not like"),
+        ("BlockName=a Nodes=n1\nBlockName=b Node=n2", "Node=n2' is not like"),
+        ("BlockName=a Nodes=n1\nBlockName=b\n  Nodes=n2", "on the line of its block"),
+        ("- topology: a\n  block: {blocks: [{block: a, node: n1}]}", "`block` and `nodes`"),
         ("BlockName=a Nodes=n1\nBlockName=a Nodes=n2", "defined twice"),
         ("BlockName=a Nodes=n1\nBlockName=b Nodes=n[1-2]", "n1 is in two blocks"),
         ("BlockName=a Nodes=n1\nBlockSizes=0", "block size"),
@@ -83,6 +87,17 @@ def test_a_bad_file_is_refused_with_its_cause(text, message, tmp_path):
     (path := tmp_path / "topology").write_text(text)
     with pytest.raises(InputError, match=message):
         read_topology(path)
+
+
+def test_a_trees_racks_are_as_large_as_its_largest_leaf(tmp_path):
+    (path := tmp_path / "tree").write_text("SwitchName=a Nodes=x1\nSwitchName=b Nodes=n[1-8]")
+    assert read_topology(path).block_size == 8
+
+
+def test_yaml_values_stay_text(tmp_path):
+    text = "- topology: t\n  block: {block_sizes: 16, blocks: [{block: 010, nodes: no}]}"
+    (path := tmp_path / "topology.yaml").write_text(text)
+    assert read_topology(path) == Topology({"010": ("no",)}, 16)
 
 
 def test_node_lists_keep_padding_and_multiply_ranges():
