@@ -11,6 +11,8 @@ from itertools import accumulate
 HOUR = 3600
 DAY = 24 * HOUR
 TRAINING_CHECKPOINT = HOUR / 4
+MAX_JOBS = 2_000_000
+MAX_DAYS = 3660
 
 _PEAK_RATE = 4  # arrivals in a stream's peak hours, relative to its other hours
 

@@ -1,11 +1,13 @@
+import os
 from collections import Counter
 
 import pytest
 
 from logisched.model.errors import InputError
 from logisched.model.site import Site
-from logisched.planning.load import DAY, HOUR, generate, generate_for_cluster, scale_peak
+from logisched.planning.load import DAY, HOUR, LoadJob, generate, generate_for_cluster, scale_peak
 from logisched.planning.mixes import LARGE, LOGISTICS, PHILLY
+from logisched.planning.replay import replay
 from logisched.planning.traces import read_trace
 
 SWF = """; Computer: a small one
@@ -70,6 +72,18 @@ def test_doubling_the_peak_doubles_only_the_busiest_hours():
     assert ratios == [2] * 4 + [1] * 20
 
 
+def test_an_interrupted_replay_cancels_its_jobs(local_client):
+    submitted = []
+
+    def interrupt(job):
+        submitted.append(job)
+        raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        replay(local_client, [LoadJob(0, "analytics", 900)], interrupt)
+    assert [job.wait(120).state for job in submitted] == ["CANCELLED"]
+
+
 def test_swf(tmp_path):
     load, skipped = read(tmp_path, SWF)
     assert [(job.submit, job.duration, job.gpus, job.limit, job.team) for job in load] == [
@@ -77,6 +91,22 @@ def test_swf(tmp_path):
         (60, 30, 8, 60, ""),
     ]
     assert skipped == 1
+
+
+def test_the_partial_runs_of_a_job_in_swf_are_not_more_jobs(tmp_path):
+    parts = [f"3 160 0 15 8 -1 -1 8 -1 -1 {status} 7 -1 -1 1 -1 -1 -1\n" for status in (2, 3)]
+    assert read(tmp_path, SWF + "".join(parts)) == read(tmp_path, SWF)
+
+
+def test_a_pipe_is_refused_rather_than_read_in_part(tmp_path):
+    os.mkfifo(tmp_path / "pipe")
+    with pytest.raises(InputError, match="is a pipe"):
+        read_trace(tmp_path / "pipe", Site())
+
+
+def test_too_many_lines_are_refused(tmp_path):
+    with pytest.raises(InputError, match="2,000,000 lines"):
+        read(tmp_path, "submit_time,duration,num_gpu\n" + "1,1,1\n" * 2_000_001)
 
 
 def test_a_dump_gives_each_job_once_with_its_class(tmp_path):

@@ -6,7 +6,7 @@ import pytest
 
 from benchmarks.placement import compare, lone_controller
 from logisched import Client, Training
-from logisched.model.errors import Unsupported
+from logisched.model.errors import InputError, Unsupported
 from logisched.model.states import State
 from logisched.slurm.hostlist import expand
 from logisched.testing import wait_until
@@ -56,7 +56,9 @@ def test_placement_matches_a_controller_of_5004_nodes():
 
 @pytest.mark.usefixtures("fragmented")
 def test_an_adaptive_job_starts_on_fragmented_racks(client):
-    spec = Training(gpus=16, segment="adaptive")
+    spec = Training(gpus=16, segment="adaptive", min_segment=2)
+    with pytest.raises(InputError, match="need min_segment"):
+        client.plan(Training(gpus=16, segment="adaptive"))
     assert client.plan(spec).notes == ("segment 2: the largest that fits the 4 free nodes",)
     assert client.plan(spec.but(min_segment=4)).segment == 4
     assert racks_of(running(client.submit(spec, ["sleep", "600"]))) == [0, 0, 1, 1]
@@ -78,7 +80,7 @@ def test_racks_shows_busy_free_and_dead_nodes_and_what_fits():
 @pytest.mark.usefixtures("fragmented")
 def test_a_stuck_job_is_replaced_and_runs_once_with_its_key_and_dependant(client, tmp_path):
     runs = tmp_path / "runs"
-    spec = Training(gpus=16, resegment=True, burst_after="1h", key=uuid4().hex)
+    spec = Training(gpus=16, resegment=True, min_segment=2, burst_after="1h", key=uuid4().hex)
     command = ["sh", "-c", f'[ "$SLURM_PROCID" != 0 ] || echo parent >> {runs}']
     stuck = client.submit(spec, command)
     child = client.submit(Training(after=[stuck]), ["sh", "-c", f"echo child >> {runs}"])
@@ -87,7 +89,7 @@ def test_a_stuck_job_is_replaced_and_runs_once_with_its_key_and_dependant(client
     # Backfill now keeps the free nodes of one rack for the stuck job itself.
     wait_until(lambda: any("planned" in node.state for node in client.backend.nodes()))
 
-    wait_until(stuck.resegment, timeout=30, what="a smaller segment")
+    wait_until(stuck.resegment, what="a smaller segment")
     child.result(timeout=120)
 
     assert runs.read_text().split() == ["parent", "child"]

@@ -1,6 +1,7 @@
 """Racks as they are, and a cluster as it might be."""
 
 from collections import Counter
+from collections.abc import Iterator
 from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -10,12 +11,20 @@ import typer
 from logisched_cli.output import AsJson, Backend, Cluster, print_json, print_table, progress, say
 
 if TYPE_CHECKING:
-    from logisched.planning.simulation import Outcome, Summary
+    from logisched.planning.simulation import Summary
+    from logisched.planning.simulation.outcome import Waits
 
 app = typer.Typer()
 
 _DEFAULT_RACKS = 16
 _MARKS = {"busy": "#", "free": ".", "kept": "~", "dead": "x"}
+_LEGEND = "# busy   . free   ~ idle, but kept for other jobs   x dead"
+_POLICIES = {
+    "blind": "ignores racks, so it is the ceiling of occupancy",
+    "none": "no segments, so Slurm uses the fewest racks",
+    "fixed": "a segment chosen from the job's size",
+    "adaptive": "a smaller segment, where that starts the job",
+}
 
 TopologyFile = Annotated[
     Path | None, typer.Option("--topology", help="Racks from a topology.conf or topology.yaml.")
@@ -33,7 +42,7 @@ def racks(
     cluster: Cluster = None,
     backend: Backend = None,
 ) -> None:
-    """Draw each rack's busy, free and dead nodes, and say what fits now."""
+    """Draw each rack's nodes, and say what fits now."""
     from logisched import Client
     from logisched.planning.racks import survey_racks
     from logisched.slurm.topology import read_topology
@@ -48,8 +57,8 @@ def racks(
         counts = Counter(nodes.values())
         picture = "".join(_MARKS[state] for state in nodes.values())
         rows.append([name, picture, *(counts[state] for state in _MARKS)])
-    print_table(["Rack", "Nodes", *(f"{state} {mark}" for state, mark in _MARKS.items())], rows)
-    typer.echo()
+    print_table(["Rack", "Nodes", *map(str.title, _MARKS)], rows)
+    typer.echo(f"{_LEGEND}\n")
     return print_table(["Segment", "Nodes that a job could get now"], survey.fits.items())
 
 
@@ -59,7 +68,8 @@ def simulate(
         Path | None, typer.Argument(help="A sacct dump, an SWF file or a CSV; else a seeded mix.")
     ] = None,
     policy: Annotated[
-        list[str] | None, _option("blind, none, fixed or adaptive. Repeat it; the default is all.")
+        list[str] | None,
+        _option("blind, none, fixed or adaptive. Repeat it; the default is all.", metavar="NAME"),
     ] = None,
     racks: Annotated[int | None, _option("By default the config's, or 16 of 18 nodes.")] = None,
     topology: TopologyFile = None,
@@ -80,21 +90,30 @@ def simulate(
     slowdown: Annotated[float, _option("The share of its speed that a split job loses.")] = 0.3,
     add_racks: Annotated[int, _option("What if there were this many more?")] = 0,
     peak: Annotated[float, _option("What if the peak hours had this many times the jobs?")] = 1,
-    quota: Annotated[list[str] | None, _option("What if? A team's ceiling: TEAM=GPUS.")] = None,
+    quota: Annotated[
+        list[str] | None, _option("What if a team had this ceiling?", metavar="TEAM=GPUS")
+    ] = None,
     try_config: Annotated[Path | None, _option("What if this were the config?")] = None,
     html: Annotated[
         Path | None, _option("Write the monitor's report of the last run here.")
     ] = None,
     as_json: AsJson = False,
 ) -> None:
-    """Try segment policies and changes to the cluster, side by side, under the site's config."""
+    """Try segment policies and changes to the cluster, side by side."""
     from logisched.config import load_site
     from logisched.model.cluster import Topology
     from logisched.planning import simulation
     from logisched.planning.load import DAY
     from logisched.planning.traces import read_trace
     from logisched.slurm.topology import read_topology
+    from logisched.user_files import check_writable, write_file
 
+    if html:  # before the long part
+        from logisched.monitor import render_html
+
+        check_writable(html)
+        if any(path and path.resolve() == html.resolve() for path in (trace, topology, try_config)):
+            raise typer.BadParameter("it would replace an input file", param_hint="--html")
     policies = simulation.policies_named(policy or simulation.POLICIES)
     change = simulation.WhatIf(
         add_racks, peak, _quotas(quota or []), load_site(try_config) if try_config else None
@@ -134,13 +153,17 @@ def simulate(
                 update(f"Simulating {len(case[1]):,} jobs: {name}{suffix}")
                 outcome = simulation.simulate(*case, name, seconds)
                 summaries[name + suffix] = outcome.summary()
+    if as_json:
+        runs = {name: asdict(summary) for name, summary in summaries.items()}
+        # The first run's figures are also at the top, where a caller with one policy looks.
+        print_json({"version": 1, **runs[policies[0]], "policy": policies[0], "runs": runs})
+    else:
+        _show(summaries, len(scenario.racks.blocks), slowdown)
+        typer.echo("".join(f"\n{name}: {_POLICIES[name]}" for name in policies))
     if html:
-        _write_report(outcome, html, list(summaries)[-1])
-    if not as_json:
-        return _show(summaries, len(scenario.racks.blocks), slowdown)
-    runs = {name: asdict(summary) for name, summary in summaries.items()}
-    # The first run's figures are also at the top, where a caller with one policy looks for them.
-    return print_json({"version": 1, **runs[policies[0]], "policy": policies[0], "runs": runs})
+        page = render_html(outcome.report(), f"Simulation: {list(summaries)[-1]}")
+        write_file(html, page.encode())
+        say(f"Wrote {html}")
 
 
 def _quotas(settings: list[str]) -> dict[str, int]:
@@ -153,16 +176,7 @@ def _quotas(settings: list[str]) -> dict[str, int]:
     return quotas
 
 
-def _write_report(outcome: "Outcome", path: Path, name: str) -> None:
-    from logisched.monitor import render_html
-
-    path.write_text(render_html(outcome.report(), f"Simulation: {name}"), encoding="utf-8")
-    say(f"Wrote {path}")
-
-
 def _show(summaries: dict[str, "Summary"], racks: int, slowdown: float) -> None:
-    from logisched.model.units import format_duration
-
     runs = list(summaries.values())
     rows = [
         ["Occupancy of working GPUs", *(f"{run.occupancy:.1%}" for run in runs)],
@@ -174,16 +188,22 @@ def _show(summaries: dict[str, "Summary"], racks: int, slowdown: float) -> None:
         ["Jobs that cannot run", *(f"{run.refused:,}" for run in runs)],
         ["Preemptions", *(f"{run.preemptions:,}" for run in runs)],
         ["Ended by a dead node", *(f"{run.node_failures:,}" for run in runs)],
-        ["Wait, P50 / P95", *(" " for _ in runs)],
+        *_wait_rows("size", [run.waits_by_size for run in runs]),
+        *_wait_rows("class", [run.waits_by_class for run in runs]),
     ]
-    waits = [run.waits_by_size | run.waits_by_class for run in runs]
-    for group in dict.fromkeys(group for run in waits for group in run):
-        cells = (
-            f"{format_duration(own.p50)} / {format_duration(own.p95)}" if own else ""
-            for own in (run.get(group) for run in waits)
-        )
-        rows.append([f"  {group}", *cells])
     title = (
         f"{racks} racks, assuming that a job split across racks loses {slowdown:.0%} of its speed"
     )
     print_table([" ", *summaries], rows, title)
+
+
+def _wait_rows(by: str, runs: list[dict[str, "Waits"]]) -> Iterator[list[str]]:
+    from logisched.model.units import format_duration
+
+    yield [f"Wait by {by}, P50 / P95", *(" " for _ in runs)]
+    for group in dict.fromkeys(group for run in runs for group in run):
+        cells = (
+            f"{format_duration(round(own.p50))} / {format_duration(round(own.p95))}" if own else ""
+            for own in (run.get(group) for run in runs)
+        )
+        yield [f"  {group}", *cells]

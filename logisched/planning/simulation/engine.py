@@ -187,7 +187,7 @@ class Engine:
     def _plan_failures(self) -> None:
         """Draw every outage now, so that all policies meet the same ones."""
         down, repair = self._scenario.down_share, self._scenario.repair_seconds
-        if not down:
+        if down < 1e-12:
             return
         rng = random.Random(self._scenario.seed)
         between = repair * (1 - down) / down
@@ -202,7 +202,7 @@ class Engine:
 
     def _fail(self, node: int) -> None:
         pool = self._pool_of[node]
-        for attempt in [attempt for attempt in pool.by_deadline() if node in attempt.nodes]:
+        for attempt in pool.on_node[node].copy():
             self._evict(attempt, State.NODE_FAIL, self._now)
         pool.withhold([node])
         pool.working.add(self._rack_of[node], -1)

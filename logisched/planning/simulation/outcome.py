@@ -1,6 +1,5 @@
 """The result of a simulation, as job records and as the figures that compare policies."""
 
-import math
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -9,6 +8,7 @@ from typing import TYPE_CHECKING
 from logisched.model.records import JobRecord
 from logisched.model.states import State
 from logisched.model.tag import Tag
+from logisched.planning.forecast import quantile
 from logisched.planning.simulation.engine import History
 from logisched.planning.simulation.jobs import Attempt, SimJob
 from logisched.planning.simulation.scenario import Scenario
@@ -166,6 +166,4 @@ def _size(job: SimJob, slots_per_node: int) -> str:
 
 
 def _waits(waits: list[float]) -> Waits:
-    waits.sort()
-    p50, p95 = (waits[math.ceil(share * len(waits)) - 1] for share in (0.5, 0.95))
-    return Waits(len(waits), p50, p95)
+    return Waits(len(waits), quantile(waits, 0.5), quantile(waits, 0.95))

@@ -25,6 +25,7 @@ class Pool:
         self.working = self.free.copy()
         self.installed = self.free.copy()
         self.room = [slots] * len(rack_of)
+        self.on_node: dict[int, list[Attempt]] = defaultdict(list)
         self._shared: list[dict[int, None]] = [{} for _ in range(slots)]  # by their free slots
         self._by_deadline: list[tuple[float, int, Attempt]] = []
         self._by_qos: dict[str, dict[int, dict[Attempt, None]]] = defaultdict(
@@ -61,6 +62,8 @@ class Pool:
         self._change_room(attempt.nodes, -job.slots)
         insort(self._by_deadline, (attempt.deadline, job.id, attempt))
         self._by_qos[job.rules.qos][job.nodes][attempt] = None
+        for node in attempt.nodes:
+            self.on_node[node].append(attempt)
 
     def vacate(self, attempt: Attempt) -> None:
         """Take an attempt's nodes back."""
@@ -68,6 +71,8 @@ class Pool:
         self._change_room(attempt.nodes, job.slots)
         del self._by_deadline[bisect_left(self._by_deadline, (attempt.deadline, job.id))]
         del self._by_qos[job.rules.qos][job.nodes][attempt]
+        for node in attempt.nodes:
+            self.on_node[node].remove(attempt)
 
     def withhold(self, nodes: Iterable[int]) -> dict[int, int]:
         """Keep what is free on these nodes from all jobs. `restore` takes the result."""

@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import get_args
 
 from logisched.model.errors import InputError
-from logisched.planning.load import DAY, LoadJob, Stream, generate_for_cluster
+from logisched.planning.load import DAY, MAX_DAYS, MAX_JOBS, LoadJob, Stream, generate_for_cluster
 from logisched.planning.mixes import MIXES
 from logisched.planning.simulation.engine import Engine
 from logisched.planning.simulation.outcome import Outcome
@@ -15,9 +15,8 @@ from logisched.planning.simulation.scheduler import SegmentPolicy
 from logisched.policy.layout import tier_of
 
 POLICIES: tuple[SegmentPolicy, ...] = get_args(SegmentPolicy)
-MAX_JOBS = 2_000_000
-MAX_DAYS = 3660
 _JOBS_PER_RACK_DAY = 50
+_LONGEST = 1000 * 365 * DAY  # traces use 2**31 or 2**32 seconds for no limit
 
 
 def policies_named(names: Sequence[str]) -> list[SegmentPolicy]:
@@ -39,6 +38,8 @@ def simulate(
         seconds = max((job.submit for job in load), default=0)
         seconds = seconds or max((job.duration for job in load), default=0)
     _check_size(len(load), seconds)
+    if not all(0 <= job.duration <= _LONGEST and (job.time_limit or 0) <= _LONGEST for job in load):
+        raise InputError("a job's duration and time limit must be from 0 to 1,000 years")
     gpu_jobs = [(number, job) for number, job in numbered if job.gpus]
     cpu_jobs = [(number, job) for number, job in numbered if not job.gpus]
     gpu = Engine(scenario, "gpu", named, seconds).run(gpu_jobs)

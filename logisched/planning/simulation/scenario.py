@@ -137,7 +137,7 @@ class Scenario:
             preempts=tuple(qos for _, qos in victims),
             grace=tier.grace_seconds,
             requeue=job.requeue,
-            min_segment=job.min_segment,
+            min_segment=job.min_segment or 1,
             stuck_after=units.seconds(job.burst_after),
         )
 
@@ -173,7 +173,9 @@ class Scenario:
             raise InputError(f"a simulation may have at most {MAX_NODES:,} nodes")
         cpu_nodes = self.site.policy.cpu_nodes
         if (count := self.assumed_cpu_nodes) is not None:
-            cpu_nodes = f"simcpu[1-{count}]" if count else None
+            named = expand(cpu_nodes or "")[:count]  # the policy's reservations may name them
+            more = [f"simcpu{number}" for number in range(len(named) + 1, count + 1)]
+            cpu_nodes = ",".join(named + more) or None
         return Layout(self._site_with(racks=racks, cpu_nodes=cpu_nodes))
 
     def _reservations(

@@ -44,6 +44,19 @@ def test_policies_and_what_ifs_stand_side_by_side(tmp_path):
     assert "vision" in page.read_text()
 
 
+def test_a_full_disk_names_the_page_and_keeps_the_figures():
+    result = CliRunner().invoke(build_app(), ["simulate", *SMALL, "--json", "--html", "/dev/full"])
+    assert json.loads(result.stdout)["jobs"] == 200
+    assert "Cannot write /dev/full: No space" in str(result.exception)
+
+
+def test_the_page_never_replaces_the_trace(tmp_path):
+    (trace := tmp_path / "jobs.csv").write_text("submit_time,duration,num_gpu\n0,1,1\n")
+    result = CliRunner().invoke(build_app(), ["simulate", str(trace), "--html", str(trace)])
+    assert "would replace an input" in result.stderr
+    assert trace.read_text().startswith("submit_time")
+
+
 @pytest.mark.parametrize(
     "name",
     ["block_topology.txt", "expected.slinky-dra-block.conf", "expected.slinky-oci-sim-tree.conf"],

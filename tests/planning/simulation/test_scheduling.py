@@ -150,6 +150,12 @@ def test_what_if_changes_the_cluster_and_not_the_jobs():
     assert p95(WhatIf(quotas={"lab": 16})) == 300
 
 
+def test_more_cpu_nodes_keep_those_that_the_policy_reserves():
+    config = 'cpu_nodes = "c[1-2]"\nguarantees.plans = { classes = ["dispatch"], nodes = "c2" }'
+    machines = scenario(config, cpu_nodes=3).machines("cpu", DAY)
+    assert (len(machines.names), list(machines.reservations.values())) == (3, [[1]])
+
+
 any_job = st.builds(
     LoadJob,
     submit=st.integers(0, 3 * HOUR),
