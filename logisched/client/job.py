@@ -145,7 +145,7 @@ class Job(Generic[R]):
 
     def release(self) -> None:
         """Let it start now, despite its `begin` time or its plan."""
-        self._submission.look()
+        moves.settle_successor(self._submission)
         cluster = self._submission.cluster
         if self._submission.folder:
             cluster.files.claim(f"{self._submission.folder}/{layout.RELEASED}", "1")

@@ -1,5 +1,6 @@
 """Replacing a pending job: for a smaller segment, another place, or a controller that lost it."""
 
+import copy
 import json
 import logging
 import time
@@ -21,6 +22,7 @@ from logisched.model.segments import free_and_working, smaller_segment
 from logisched.model.states import State
 from logisched.model.units import seconds
 from logisched.runtime import layout
+from logisched.slurm.ids import JobId
 
 log = logging.getLogger("logisched")
 HANDOVER = 120  # a replacement starts after this many seconds, even if its maker dies
@@ -31,14 +33,13 @@ def replace_job(old: Submission, spec: JobClass, target: Cluster | None = None) 
 
     The claim `fate.G` decides: the old job's script sets it to run, and we set it to replaced.
     """
-    cluster, record = old.cluster, old.record
-    if record is None or not cluster.access.shares_files:
+    cluster = old.cluster
+    if old.record is None or not cluster.access.shares_files:
         raise Unsupported("Replacing a job needs its folder, which this caller cannot reach")
-    old.look()
-    if old.fate or old.cluster is not cluster:
+    settle_successor(old)
+    if old.fate or old.cluster is not cluster or not (record := old.record):
         return False
-    target, generation, old_id = target or cluster, old.generation, old.slurm_id
-    lost = old.missing_since is not None  # then its id may be another job's by now
+    target, generation, leaving = target or cluster, old.generation, copy.copy(old)
     parents = dependencies.Parents(cluster.family, spec)
     record = replace(record, spec=spec, placed=time.time())
     if target is not cluster and (parents.waiting or dependencies.children(old)):
@@ -67,18 +68,46 @@ def replace_job(old: Submission, spec: JobClass, target: Cluster | None = None) 
             target.patiently(lambda: target.backend.cancel([new_id]))
             return False
 
-    fate = f"{old.folder}/{layout.FATE}.{generation}"
-    if cluster.files.claim(fate, layout.REPLACED) != layout.REPLACED:
-        dependencies.repoint(old, old_id)
+    if not _retire(leaving):
         target.patiently(lambda: target.backend.cancel([new_id]))
         return False
-    if not lost:
-        cluster.patiently(lambda: cluster.backend.cancel([old_id]))
     if target is not cluster or not begin or begin < time.time():
         target.patiently(lambda: target.backend.release(new_id))
     if begin and begin > time.time():
         target.patiently(lambda: target.backend.defer(new_id, begin))
     old.look()
+    return True
+
+
+def settle_successor(old: Submission) -> None:
+    """Finish a replacement whose maker died halfway, or undo it if its job was cancelled."""
+    old.look()
+    cluster, name, leaving = old.cluster, f"{layout.JOB}.{old.generation + 1}", copy.copy(old)
+    successor = old.listing.get(name)
+    if old.fate or not successor or successor.startswith(MOVED):
+        return
+    rows = cluster.patiently(lambda: cluster.backend.jobs([successor]))
+    rows = [row for row in rows if JobId.parse(row.id).plain == successor and old.owns(row)]
+    old.look()
+    if old.fate or old.generation != leaving.generation:
+        return
+    if any(row.start or not row.state.final for row in rows):
+        dependencies.repoint(old, successor)
+        if not _retire(leaving):
+            cluster.patiently(lambda: cluster.backend.cancel([successor]))
+    else:
+        cluster.files.remove(f"{old.folder}/{name}")
+    old.look()
+
+
+def _retire(leaving: Submission) -> bool:
+    """Fence and cancel a job, unless it has started. It takes a copy, which no watcher changes."""
+    cluster, fate = leaving.cluster, f"{leaving.folder}/{layout.FATE}.{leaving.generation}"
+    if cluster.files.claim(fate, layout.REPLACED) != layout.REPLACED:
+        dependencies.repoint(leaving, leaving.slurm_id)
+        return False
+    if leaving.missing_since is None:  # or its id may be another job's by now
+        cluster.patiently(lambda: cluster.backend.cancel([leaving.slurm_id]))
     return True
 
 

@@ -4,7 +4,8 @@ import sys
 
 import pytest
 
-from logisched import Client, Dispatch
+from logisched import Analytics, Client, Dispatch
+from logisched.client import moves
 from logisched.testing import wait_until
 from tests.client.helpers import append_line, recorded, running, shell
 
@@ -109,3 +110,32 @@ def test_a_replaced_job_keeps_its_handle_key_and_dependants(client, tmp_path):
     assert (elsewhere.result(120), child.result(120)) == ("parent", "child")
     assert (tmp_path / "runs").read_text() == "parent\nchild\n"
     assert not job.replace(cpus=2)
+
+
+@pytest.fixture
+def half_replaced(client, monkeypatch):
+    """A deferred job whose replacement's maker died before it could fence the old one."""
+
+    def make(with_child):
+        job = client.submit(Analytics(begin="1h"), abs, -1)
+        child = with_child and client.submit(Analytics(after=[job]), abs, -2)
+        with monkeypatch.context() as patch, pytest.raises(SystemExit):
+            patch.setattr(moves, "_retire", sys.exit)
+            job.replace(cpus=2)
+        return client.job(job.id), child
+
+    return make
+
+
+def test_a_release_finishes_a_replacement_that_was_cut_short(half_replaced):
+    job, child = half_replaced(with_child=True)
+    job.release()
+    assert (job.result(120), child.result(120), job.spec.cpus) == (1, 2, 2)
+
+
+def test_a_cancelled_replacement_never_takes_a_jobs_place(half_replaced):
+    job, _ = half_replaced(with_child=False)
+    shell(f"scancel {job._submission.listing['job.1']}")
+    assert job.replace(cpus=3)
+    job.release()
+    assert (job.result(120), recorded(job)["CPUs/Task"]) == (1, "3")
