@@ -28,6 +28,7 @@ _SMALL_DAEMON = {
     "_RJEM_MALLOC_CONF": "narenas:1,dirty_decay_ms:50,muzzy_decay_ms:0",
     "OPENBLAS_NUM_THREADS": "1",
 }
+_M_MMAP_THRESHOLD, _M_ARENA_MAX = -3, -8  # from malloc.h
 
 Window = Annotated[
     str | None, typer.Option("--window", "--last", help="How far back to look, such as 6h or 30d.")
@@ -141,8 +142,7 @@ def export(
     backend: Backend = None,
 ) -> None:
     """Serve Prometheus metrics, and the report as a page."""
-    for name, value in _SMALL_DAEMON.items():
-        os.environ.setdefault(name, value)
+    _keep_small()
 
     from logisched import Client
     from logisched.config import load_site
@@ -172,9 +172,25 @@ def export(
         return None
     with exporter.listen(host or settings.host, settings.port if port is None else port) as server:
         say(f"Serving http://{host or settings.host}:{server.server_port}/metrics")
-        signal.signal(signal.SIGTERM, lambda *_: sys.exit())
+        signal.signal(signal.SIGTERM, _leave)
         gc.freeze()  # else each long queue sets off a collection through all that was imported
         return exporter.run(threading.Event())
+
+
+def _keep_small() -> None:
+    import ctypes
+
+    for name, value in _SMALL_DAEMON.items():
+        os.environ.setdefault(name, value)
+    # Left to itself, glibc keeps the buffers of a long queue for good, and for each thread.
+    if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
+        mallopt(_M_MMAP_THRESHOLD, 128 * 1024)
+        mallopt(_M_ARENA_MAX, 1)
+
+
+def _leave(*_: object) -> None:
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)  # a second one must not break into the clean-up
+    sys.exit()
 
 
 def _connect(cluster: str | None, backend: str | None) -> "tuple[Access, Site]":
