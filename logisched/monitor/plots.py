@@ -85,8 +85,8 @@ def _histogram(report: Report) -> str | None:
 
 def _outcomes(report: Report) -> str | None:
     counts = {
-        name: (figures.completed, figures.failed, figures.preemptions, figures.cancelled)
-        for name, figures in report.classes.items()
+        name: (f.completed, f.failed - f.failures.get("preempted", 0), f.preemptions, f.cancelled)
+        for name, f in report.classes.items()
     }
     names = sorted((name for name in counts if any(counts[name])), key=lambda n: sum(counts[n]))
     if not (names := names[-_MOST_BARS:]):

@@ -1,19 +1,17 @@
-"""Nodes as sinfo reports them, with Slurm's spellings of GPUs and node states."""
+"""Nodes as scontrol reports them, with Slurm's spellings of GPUs and node states."""
 
 import re
-from collections import Counter
-from collections.abc import Iterable
+from collections import Counter, defaultdict
 from functools import lru_cache
 
 from logisched.model.cluster import Node
 from logisched.slurm.shell import Shell, output
 
-_FIELDS = (
-    *("NodeList", "PartitionName", "StateComplete", "CPUsState", "Memory", "AllocMem"),
-    *("Gres", "GresUsed", "Features"),  # features last, as they may hold any character
+_FIELD = re.compile(
+    r" (Partitions|State|AvailableFeatures|CPUTot|CPUAlloc|RealMemory|AllocMem|Gres|GresUsed)=(\S*)"
 )
 
-# Words of StateComplete, REST and StateLong, and the marks that sinfo appends to short states.
+# Words of scontrol, REST and sinfo, and the marks that sinfo appends to short states.
 _UNUSABLE_WORDS = re.compile(
     r"down(?<!_down)|drain|drng|fail|err|futu?re?|unk|maint|inval|not_responding|no_respond"
     r"|reboot|^boot|powering_down|pow_dn"
@@ -22,21 +20,21 @@ _UNUSABLE_MARKS = frozenset("*$@^%")
 
 
 def read_nodes(shell: Shell) -> list[Node]:
-    """Every node once, those of hidden partitions included."""
-    fields = ",".join(f"{field}:|" for field in _FIELDS)  # no width, so nothing is cut short
-    return parse_nodes(output(shell, "sinfo", "--all", "--Node", "--noheader", "--Format", fields))
+    """Every node that is in a partition, hidden ones included."""
+    # Not `sinfo --Node`, whose time grows with the square of nodes times partitions.
+    return parse_nodes(
+        output(shell, "scontrol", "--all", "--details", "--oneliner", "show", "nodes")
+    )
 
 
 def parse_nodes(text: str) -> list[Node]:
-    """Merge sinfo's rows, one per node and partition. Other lines, such as banners, are skipped."""
-    rows: dict[str, list[str]] = {}
-    partitions: dict[str, dict[str, None]] = {}
-    for line in text.splitlines():
-        cells = line.strip().removesuffix("|").split("|", len(_FIELDS) - 1)
-        if len(cells) == len(_FIELDS):
-            rows[cells[0]] = cells
-            partitions.setdefault(cells[0], {})[cells[1].removesuffix("*")] = None
-    return [_node(cells, partitions[name]) for name, cells in rows.items()]
+    """Read a line for each node. Other lines, such as banners, are skipped."""
+    nodes = []
+    for name, rest in re.findall(r"(?m)^NodeName=(\S+)(.*)", text):
+        fields = dict(reversed(_FIELD.findall(rest)))  # the first, as free text comes last
+        if "Partitions" in fields:
+            nodes.append(_node(name, defaultdict(str, fields)))
+    return nodes
 
 
 def is_usable(state: str) -> bool:
@@ -60,20 +58,20 @@ def _gpus_in(gres: str) -> Counter[str]:
     return +gpus  # without the zeros
 
 
-def _node(cells: list[str], partitions: Iterable[str]) -> Node:
-    name, _, state, cpus, memory, memory_allocated, gres, gres_used, features = cells
+def _node(name: str, fields: dict[str, str]) -> Node:
+    features = fields["AvailableFeatures"]
     return Node(
         name=name,
-        partitions=tuple(partitions),
-        state=state.lower(),
-        usable=is_usable(state),
+        partitions=tuple(fields["Partitions"].split(",")),
+        state=fields["State"].lower(),
+        usable=is_usable(fields["State"]),
         features=() if features in ("", "(null)") else tuple(features.split(",")),
-        cpus=_count(cpus.rpartition("/")[2]),  # allocated/idle/other/total
-        cpus_allocated=_count(cpus.partition("/")[0]),
-        memory_mib=_count(memory),
-        memory_allocated_mib=_count(memory_allocated),
-        gpus=parse_gres(gres),
-        gpus_allocated=parse_gres(gres_used),
+        cpus=_count(fields["CPUTot"]),
+        cpus_allocated=_count(fields["CPUAlloc"]),
+        memory_mib=_count(fields["RealMemory"]),
+        memory_allocated_mib=_count(fields["AllocMem"]),
+        gpus=parse_gres(fields["Gres"]),
+        gpus_allocated=parse_gres(fields["GresUsed"]),
     )
 
 

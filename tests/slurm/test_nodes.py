@@ -27,15 +27,18 @@ def test_capacity_that_cannot_be_used_is_not_idle():
 
 def test_a_node_in_three_partitions_is_counted_once():
     name = "a-node-with-25-characters"
-    rows = [f"{name}|{p}|mixed|2/6/0/8|900|N/A|gpu:4|gpu:1|a,b|" for p in ("compute*", "x", "y")]
-    [node] = parse_nodes("\n".join(["Welcome to cluster 7", *rows]))
+    line = (
+        f"NodeName={name} CPUAlloc=2 CPUTot=8 AvailableFeatures=a,b Gres=gpu:4 GresUsed=gpu:1 "
+        "OS=Linux 6.1 #1 SMP State=MIXED Partitions=compute,x,y Reason=it had Gres=gpu:8"
+    )
+    [node] = parse_nodes(f"Welcome to cluster 7\n{line}\nNodeName=in-no-partition State=IDLE\n")
+    assert node.gpus == {"": 4}
     assert (node.name, node.partitions, node.features) == (name, ("compute", "x", "y"), ("a", "b"))
     assert (node.cpus_allocated, node.cpus, node.gpus_allocated) == (2, 8, {"": 1})
 
 
 def test_a_real_site_has_its_known_gpus(shared_data):
     rows = map(str.split, (shared_data / "sinfo/sinfo_gres.txt").read_text().splitlines())
-    nodes = parse_nodes(
-        "\n".join(f"{n}|p|{state}|0/0/0/0|0|0|{g}|{u}||" for n, g, u, state in rows)
-    )
+    lines = {row[0]: "NodeName={} Gres={} GresUsed={} State={} ".format(*row) for row in rows}
+    nodes = parse_nodes("\n".join(f"{line}Partitions=p" for line in lines.values()))
     assert (len(nodes), sum(sum(node.gpus.values()) for node in nodes)) == (298, 664)
