@@ -35,7 +35,7 @@ def blocks(page, *languages):
 
 def commands(page):
     """The words after `logisched` in the page's shell blocks and inline code."""
-    texts = [each.content for each in tokens(page) if each.type == "code_inline"]
+    texts = [each.content for each in tokens(page) if each.type in ("code_inline", "code_block")]
     texts += blocks(page, "sh")
     texts += re.findall(r"^\$ (.*)", "".join(blocks(page, "console")), re.MULTILINE)
     for text in texts:

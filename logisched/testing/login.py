@@ -7,6 +7,7 @@ import sys
 from pathlib import Path
 
 from logisched.testing.interpreter import BUILT_PREFIX
+from logisched.user_files import write_file
 
 _SYSTEM_PATH = "/usr/local/bin:/usr/bin:/bin:/usr/sbin:/sbin"
 _PASSED_ON = re.compile(r"(LOGISCHED|PYTEST|HF)_.*|PYTHONPATH|CI|TERM|COLUMNS|NO_COLOR|TZ")
@@ -39,9 +40,9 @@ def write_ssh_config(path: Path, name: str, port: int, host_key: str, private_ke
     folder = path.parent
     folder.mkdir(mode=0o700, exist_ok=True)
     (folder / "ssh_key").touch(mode=0o600)
-    (folder / "ssh_key").write_text(private_key)
-    (folder / "known_hosts").write_text(f"[127.0.0.1]:{port} {host_key}\n")
-    path.write_text(
+    write_file(folder / "ssh_key", private_key.encode())
+    write_file(folder / "known_hosts", f"[127.0.0.1]:{port} {host_key}\n".encode())
+    settings = (
         f"Host {name}\n"
         "  HostName 127.0.0.1\n"
         f"  Port {port}\n"
@@ -50,3 +51,4 @@ def write_ssh_config(path: Path, name: str, port: int, host_key: str, private_ke
         f'  IdentityFile "{folder}/ssh_key"\n'
         f'  UserKnownHostsFile "{folder}/known_hosts"\n'
     )
+    write_file(path, settings.encode())

@@ -138,10 +138,13 @@ def test_ctrl_c_ends_the_build(docker, ctrl_c):
     def build(handler):
         # More than the sockets hold, so the caller is reading by the time that it is all sent.
         line = json.dumps({"stream": "", "padding": "x" * 2**16}).encode()
-        handler.wfile.write(b"%x\r\n%s\r\n" % (len(line), line) * 1000)
+        chunk = b"%x\r\n%s\r\n" % (len(line), line)
+        handler.wfile.write(chunk * 1000)
         ctrl_c()
         with contextlib.suppress(ConnectionError):
-            handler.rfile.read()
+            while True:
+                handler.wfile.write(chunk)
+        handler.close_connection = True
         hung_up.set()
 
     docker({"POST /build": (200, build)})

@@ -42,5 +42,5 @@ def test_with_no_containers_it_says_so_and_uses_the_local_backend(monkeypatch, c
     assert demo.run() == 0
     output = capsys.readouterr().out
     assert "No container can run here: there is no engine" in output
-    assert re.search(r"cost [\d.]+", output)
+    assert re.search(r"started on \w.*cost [\d.]+", output)
     assert classes_with_waits(output) == {"dispatch", "vision", "training", "analytics"}

@@ -9,7 +9,7 @@ from typing import Any
 
 import urllib3
 
-from logisched import Analytics, Client, Dispatch, Job, Training, Vision
+from logisched import Analytics, Client, Dispatch, Job, JobClass, Training, Vision
 from logisched.model.connection import Connection
 from logisched.model.errors import extra
 from logisched.model.site import Site
@@ -48,9 +48,13 @@ console = Console(highlight=False, markup=False, soft_wrap=True)
 
 def run() -> int:
     """Play the demo on a mini cluster or, where no container can run, on the local backend."""
-    if on_login_node():
-        _on_the_cluster()
-        return 0
+    try:
+        return _on_the_cluster() if on_login_node() else _from_the_host()
+    except KeyboardInterrupt:
+        return 130  # With no advice on cancelling: its jobs are gone, or end within seconds.
+
+
+def _from_the_host() -> int:
     with ExitStack() as stack:
         # Away from the user's own config, which describes some other cluster.
         folder = stack.enter_context(tempfile.TemporaryDirectory())
@@ -69,12 +73,14 @@ def run() -> int:
     return code
 
 
-def _on_the_cluster() -> None:
+def _on_the_cluster() -> int:
     _ask_prometheus("up")  # Fail now, not at the end, on a cluster that has none.
     with Client() as client, ExitStack() as batch_work:
         _heading("Filling the racks with Training and the CPU nodes with Analytics")
-        batch = _fill(client)
+        batch: list[Job[Any]] = []
         batch_work.callback(client.cancel, batch)
+        for kind in _fillers(client):
+            batch.append(client.submit(kind, ["sleep", "3600"]))
         wait_until(lambda: all(map(_is_running, batch)), PATIENCE, "the batch jobs to start")
         for job in batch:
             console.print(f"{_title(job)} holds {job.status().nodes}")
@@ -94,6 +100,7 @@ def _on_the_cluster() -> None:
 
         _heading("Queue wait, as read back from Prometheus")
         _show(_waits_in_prometheus(since=time.time()))
+    return 0
 
 
 def _on_the_local_backend(folder: str) -> None:
@@ -110,13 +117,12 @@ def _on_the_local_backend(folder: str) -> None:
     _show({name: (wait.p50 or 0, wait.p95 or 0) for name, wait in waits.items()})
 
 
-def _fill(client: Client) -> list[Job[Any]]:
+def _fillers(client: Client) -> list[JobClass]:
     racks = client.backend.topology().blocks.values()
     cpu_nodes = [node for node in client.backend.nodes() if not node.gpus]
-    kinds = [Training(gpus=4 * len(rack)) for rack in racks]
     return [
-        client.submit(kind, ["sleep", "3600"])
-        for kind in (*kinds, *(Analytics(cpus=node.cpus) for node in cpu_nodes))
+        *(Training(gpus=4 * len(rack)) for rack in racks),
+        *(Analytics(cpus=node.cpus) for node in cpu_nodes),
     ]
 
 
