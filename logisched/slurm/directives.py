@@ -34,8 +34,8 @@ _ALIASES = {"tasks-per-node": "ntasks-per-node", "cluster": "clusters"}
 _CUMULATIVE = ("mail-type", "gres-flags")
 _DIRECTIVE = re.compile("#SBATCH|#SLURM")
 _FOREIGN = re.compile(r"#(?:(PBS|BSUB)\s+-|(?:BB|BB_LUA|DW)\s)")
-_WORD = re.compile(r"""(?a)(?:\\.|"(?:\\.|[^"\\])*+"|'(?:\\.|[^'\\])*+'|[^\s"'\\#])++|(#)|(["'])""")
-_QUOTING = re.compile(r"""\\(.)|"((?:\\.|[^"\\])*+)"|'((?:\\.|[^'\\])*+)'""")
+_WORD = re.compile(r"""(?a)(?:\\.|"(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*'|[^\s"'\\#])+|(#)|(["'])""")
+_QUOTING = re.compile(r"""\\(.)|"((?:\\.|[^"\\])*)"|'((?:\\.|[^'\\])*)'""")
 
 
 def parse_directives(script: str) -> list[Options]:

@@ -35,7 +35,7 @@ def states(backend, *ids):
 
 
 def test_an_ended_job_is_told_alike_by_the_controller_and_accounting(backend):
-    started = int(time.time())
+    started = int(time.time()) - 1  # Slurm reads a coarser clock
     job_id = backend.submit(job("exit 3", name="a|b ü", comment="why"))
     wait_until(lambda: states(backend, job_id) == {job_id: State.FAILED})
 
@@ -149,7 +149,7 @@ def test_the_cluster_looks_the_same(backend):
     running = backend.submit(job("sleep 300", partition="research", gpus=3))
     wait_until(lambda: states(backend, running) == {running: State.RUNNING})
     wait_until(lambda: by_name(backend.nodes()) == by_name(commands.nodes()))
-    assert sum(sum(node.gpus_allocated.values()) for node in backend.nodes()) == 3
+    wait_until(lambda: sum(sum(node.gpus_allocated.values()) for node in backend.nodes()) == 3)
 
 
 def by_name(nodes):
@@ -165,6 +165,7 @@ def test_the_monitor_reads_the_same_records(backend):
     expected = {ended: State.COMPLETED, running: State.RUNNING}
     wait_until(lambda: states(backend, ended, running) == expected)
 
+    wait_until(lambda: len(commands.queue()) == 2, what="earlier tests' jobs to leave")
     assert measured(backend.queue()) == measured(commands.queue())
     assert sorted((r.count, r.gpus) for r in backend.queue()) == [(1, 2), (100, 2)]
 

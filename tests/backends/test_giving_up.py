@@ -95,8 +95,8 @@ def test_without_shared_files_a_key_stays_with_a_job_that_may_have_arrived(
 
 
 def test_a_refusal_says_what_was_asked(spec):
-    with pytest.raises(Refused, match=r"asked for --partition=\S+ .*--cpus-per-task=999"):
-        Client().submit(spec.but(cpus=999), ["true"])
+    with pytest.raises(Refused, match=r"asked for --partition=\S+ .*--constraint=nosuch"):
+        Client().submit(spec.but(features=["nosuch"]), ["true"])
 
 
 def test_an_environment_that_is_too_large_gets_one_try(spec, monkeypatch):

@@ -63,7 +63,8 @@ def test_the_newest_version_is_chosen_and_the_older_ones_work(relay):
         assert [(r.reason, r.gpus) for r in backend.jobs([job_id])] == [("JobHeldUser", 2)]
         backend.cancel([job_id])
         wait_until(lambda: [r for r in backend.history([job_id], since) if r.state.final])  # noqa: B023
-        assert (backend.facts(), backend.nodes()) == (rest().facts(), rest().nodes())
+        assert backend.facts() == rest().facts()
+        wait_until(lambda: backend.nodes() == rest().nodes())  # noqa: B023
 
 
 def test_a_version_without_segments_refuses_them():

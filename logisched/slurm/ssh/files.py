@@ -99,7 +99,8 @@ class SshFiles(Files):
         # A dropped connection looks like the end of the data, so one more byte must follow them.
         steps = [*steps, "read -r", 'mv -fT -- "$draft" "$1"']
         program = f"""set -- {quote(path)}; draft=$1.{secrets.token_hex(4)}.part; umask 077
-            {" && ".join(steps)} || {{ rm -rf -- "$draft"; {unless}; }}"""
+            {" && ".join(steps)} ||
+            {{ rm -rf -- "$draft"; printf '%s was not written' "$1" >&2; {unless}; }}"""
         self._run(program, data + b"\n")
 
     def _unpack(self, archive: bytes, paths: Sequence[str]) -> list[bytes | None]:
@@ -126,8 +127,7 @@ class SshFiles(Files):
     def _run(self, program: str, data: bytes = b"") -> bytes:
         code, stdout, stderr = self._session.execute(program, data)
         if code:
-            cause = stderr[-500:] or "a file arrived incomplete"
-            raise StorageError(f"{self._session.settings.host}: {cause}")
+            raise StorageError(f"{self._session.settings.host}: {stderr[-1000:]}")
         return stdout
 
 
