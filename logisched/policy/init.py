@@ -96,16 +96,18 @@ def _merit(site: Site, view: UserView, job: JobClass, place: Place) -> tuple[Any
     wanted = minutes(job.min_time or job.time or "1m")
     usable_minutes = min(limit or wanted, wanted)
     usual_qos = place.qos == view.default_qos(place.account)
-    preemptible = view.is_preemptible(place)
+    anybodys = Place(place.partition, place.qos)  # these three are the same for every account
+    preemptible = view.is_preemptible(anybodys)
+    preempts, rank = bool(view.victims(anybodys)), view.rank(anybodys)
     for_tier: tuple[Any, ...]
     if promised_tier(site, job).preempts:
         long_enough = min(usable_minutes, _URGENT_MINUTES)
-        for_tier = (not preemptible, long_enough, bool(view.victims(place)), view.rank(place))
+        for_tier = (not preemptible, long_enough, preempts, rank)
     elif tier_name(site, job) == "fill":
-        lowest = tuple(-part for part in view.rank(place))
-        for_tier = (not view.victims(place), usable_minutes, preemptible, lowest)
+        lowest = tuple(-part for part in rank)
+        for_tier = (not preempts, usable_minutes, preemptible, lowest)
     else:  # Batch work leaves the urgent QoS, which sites tend to charge for, to urgent work.
-        for_tier = (not view.victims(place), usable_minutes, usual_qos, not preemptible)
+        for_tier = (not preempts, usable_minutes, usual_qos, not preemptible)
     partition = view.partitions[place.partition]
     return (
         view.has_node_for(place.partition, job.gpu_type, *job.features),

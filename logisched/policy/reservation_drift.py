@@ -1,5 +1,6 @@
 """How the cluster's reservations differ from the policy's calendar."""
 
+from collections import defaultdict
 from dataclasses import replace
 from datetime import datetime
 from itertools import groupby
@@ -97,8 +98,14 @@ def _due(
 def _failed_nodes(wanted: list[Booking], setup: Setup) -> list[str]:
     """Slurm finds no substitute for a node that was reserved by name."""
     failed = {node.name for node in setup.nodes if not node.usable}
-    lost = {(one.rule, node) for one in wanted for node in one.reservation.nodes & failed}
-    return [f"{rule} reserves {node}, which is down or drained." for rule, node in sorted(lost)]
+    lost: dict[str, set[str]] = defaultdict(set)
+    for one in wanted:
+        lost[one.rule] |= one.reservation.nodes & failed
+    return [
+        f"{rule} reserves {compress(sorted(nodes))}, which is down or drained."
+        for rule, nodes in lost.items()
+        if nodes
+    ]
 
 
 def _comparable(live: Reservation, now: datetime) -> Reservation:

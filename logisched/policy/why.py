@@ -54,8 +54,9 @@ def explain(client: Client, job_id: str) -> Explanation:
     """Explain anybody's job. Without Slurm's commands at hand, it gives only the reason."""
     JobId.parse(job_id)
     own = None
-    with suppress(UnknownJob):
-        own = client.job(job_id)
+    if "+" not in job_id:  # our record is of a whole job, and not of one component
+        with suppress(UnknownJob):
+            own = client.job(job_id)
     slurm_id = own.slurm_id if own else job_id
     shell = client.shell
     if shell and not JobId.parse(slurm_id).cluster:
@@ -85,6 +86,8 @@ def _clock(moment: float) -> str:
 
 def _covers(row_id: str, wanted_id: str) -> bool:
     row, wanted = JobId.parse(row_id), JobId.parse(wanted_id)
+    if "+" in wanted_id:  # one component of a heterogeneous job
+        return row_id == wanted_id
     tasks = (asked.start in held for asked in wanted.tasks for held in row.tasks)
     return row.number == wanted.number and (not wanted.tasks or any(tasks))
 

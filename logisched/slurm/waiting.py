@@ -52,6 +52,8 @@ class Accounts:
         default = re.search(r"\bDefAccount=([^\s(]+)", text)
         self.default = default[1] if default else ""
         self._user = user
+        uid = re.search(rf"\bUserName={re.escape(user)}\((\d+)\)", text)
+        self._uid = uid[1] if uid else user
         self._associations: dict[tuple[str, str, str], str] = {}
         self._qos: dict[str, str] = {}
         for record in re.split(r"^(?=ClusterName=|QOS=)", text, flags=re.MULTILINE):
@@ -71,7 +73,7 @@ class Accounts:
         user, associations = self._user, self._associations
         records = {}
         for qos in qos_names:
-            records |= _qos_parts(self._qos.get(qos, ""), user, account, qos)
+            records |= _qos_parts(self._qos.get(qos, ""), user, self._uid, account, qos)
         anywhere = associations.get((account, user, ""), "")
         own = associations.get((account, user, partition), anywhere)
         records[f"{user} in account {account}"] = own
@@ -99,7 +101,7 @@ def refusal(shell: Shell, request: Request) -> str:
     return ""
 
 
-def _qos_parts(record: str, user: str, account: str, qos: str) -> dict[str, str]:
+def _qos_parts(record: str, user: str, uid: str, account: str, qos: str) -> dict[str, str]:
     """A QoS's record holds its own limits, and then a part for each account and each user."""
     whole, _, rest = record.partition("Account Limits")
     per_account, _, per_user = rest.partition("User Limits")
@@ -112,7 +114,7 @@ def _qos_parts(record: str, user: str, account: str, qos: str) -> dict[str, str]
     return {
         f"QoS {qos}": whole,
         f"account {account} in QoS {qos}": part(per_account, account),
-        f"{user} in QoS {qos}": part(per_user, user),
+        f"{user} in QoS {qos}": part(per_user, user) or part(per_user, uid),  # before Slurm 23.02
     }
 
 

@@ -135,7 +135,8 @@ def test_a_reservation_in_the_way(client, sudo):
 def test_a_reservation_that_it_may_use_or_borrow_is_not_in_its_way(client, sudo):
     for name, terms in [("open", "cpu1 Users=-other"), ("lent", "cpu2 Users=root MaxStartDelay=1")]:
         sudo(
-            f"scontrol create Reservation={name} Nodes={terms} StartTime=now Duration=60",
+            f"scontrol create Reservation={name} Nodes={terms} Start=now Duration=60 "
+            "Flags=IGNORE_JOBS",
             undo=f"scontrol delete Reservation={name}",
         )
     job = client.submit(Fill(nodes=3), ["true"])
@@ -156,6 +157,13 @@ def test_a_dependency_and_a_begin_time(client):
     parent = sbatch("--begin=now+2hours")
     once(client, parent, "begin time", "It may start from")
     once(client, sbatch(f"--dependency=afterok:{parent}"), f"It depends on afterok:{parent}")
+
+
+def test_one_component_of_a_heterogeneous_job(client):
+    job = sbatch("--partition=research --exclusive --nodes=8")
+    once(client, job, "RUNNING")
+    parts = sbatch("--partition=research --cpus-per-task=2 : --partition=research -c3")
+    once(client, f"{parts}+1", "1 node, 3 CPUs")
 
 
 def test_the_command(client):

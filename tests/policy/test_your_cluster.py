@@ -9,6 +9,7 @@ import pytest
 
 from logisched import Analytics, Client, Dispatch, Eta, Fill, Training, Vision
 from logisched.policy.init import amended_config
+from logisched.testing import wait_until
 from tests.policy.admin import run
 
 FOREIGN = pytest.mark.login_node(
@@ -153,6 +154,16 @@ def test_doctor_without_accounting():
     assert "no priority over analytics" in problems("dispatch")
     assert "no accounting" in problems("cluster", "note")
     assert not problems("analytics")
+
+
+@pytest.mark.login_node(release="22.05")
+def test_on_an_old_slurm_plan_refuses_and_the_users_commands_work():
+    assert "needs Slurm 24.05 or later, and this is 22.05" in logisched("policy", "plan").stderr
+    assert init()["dispatch"]["qos"] == "dispatch"
+    assert "held after 5 preemptions" in problems("cluster")
+    sacctmgr("modify qos analytics set MaxTRESPerUser=cpu=1")
+    job = run("sbatch --parsable -q analytics -c2 --wrap true")
+    wait_until(lambda: "QoS analytics is 1 CPU" in logisched("why", job).stdout)
 
 
 @pytest.mark.login_node

@@ -1,5 +1,6 @@
 """`logisched policy`: render, plan and apply."""
 
+import itertools
 import shlex
 import sys
 from dataclasses import asdict
@@ -95,8 +96,9 @@ def apply(
         if not sys.stdin.isatty():
             say("To apply from a script, pass --yes.")
         typer.confirm(f"Make {count} changes?", abort=True, err=True)
-    with progress("Applying") as update:
-        policy.apply(found, shell, lambda change: update(f"Applying: {change.kind}s"))
+    with progress("Applying: 0%") as update:
+        made = itertools.count(1)
+        policy.apply(found, shell, lambda _: update(f"Applying: {10 * next(made) // count * 10}%"))
     say(f"Made {count} changes.")
     left = policy.plan(site, shell)
     if left.runnable:
