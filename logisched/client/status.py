@@ -19,6 +19,7 @@ _ENDINGS: dict[State, tuple[type[errors.JobError], str]] = {
 }
 NEVER_SATISFIED = "DependencyNeverSatisfied"
 _WAITING = (State.PENDING, *HELD_STATES)
+GOES_ON = "The work goes on"
 _MOST_NAMED = 50
 
 
@@ -65,5 +66,5 @@ class Status:
 def going_on(ids: Sequence[str]) -> str:
     """What to tell someone who has stopped waiting for these jobs."""
     if len(ids) > _MOST_NAMED:
-        return f"The work goes on in {len(ids):,} jobs; `logisched list` shows them."
-    return f"The work goes on; `logisched cancel {' '.join(ids)}` ends it."
+        return f"{GOES_ON} in {len(ids):,} jobs; `logisched list` shows them."
+    return f"{GOES_ON}; `logisched cancel {' '.join(ids)}` ends it."

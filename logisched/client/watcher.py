@@ -12,7 +12,7 @@ from weakref import WeakSet
 from logisched.client import moves
 from logisched.client.cluster import Cluster
 from logisched.client.polling import ask_slurm, by_cluster, list_folders
-from logisched.client.status import Status, going_on
+from logisched.client.status import GOES_ON, Status, going_on
 from logisched.client.submission import Submission
 from logisched.model.errors import LogischedError
 
@@ -92,8 +92,9 @@ class Watcher:
             known = list(self._known)
         ended = {each.id for each in known if each.status().state.final} | self.cancelled
         ids = sorted(({each.id for each in known} | self.unasked) - ended)
-        if ids and (note := going_on(ids)) not in getattr(error, "__notes__", ()):
-            error.add_note(note)
+        # An earlier note may name jobs that were cancelled on the way out.
+        others = [note for note in getattr(error, "__notes__", ()) if not note.startswith(GOES_ON)]
+        error.__notes__ = [*others, going_on(ids)] if ids else others
         return True
 
     def hurry(self) -> None:

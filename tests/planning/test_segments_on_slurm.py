@@ -106,6 +106,11 @@ def test_an_exclusive_job_keeps_others_off_its_rack(client):
     assert racks_of(first) != racks_of(second)
 
 
-def test_a_placement_that_this_release_lacks_is_refused(client):
-    with pytest.raises(Unsupported, match=r"25\.11"):
-        client.submit(Training(gpus=16, placement="spread"), ["true"])
+@pytest.mark.parametrize(("placement", "racks"), [("spread", 2), ("consolidated", 1)])
+def test_a_later_placement_is_honoured_or_refused(client, placement, racks):
+    spec = Training(gpus=16, segment=2, placement=placement)
+    if client.backend.facts().release >= (25, 11):
+        assert len(set(racks_of(running(client.submit(spec, ["sleep", "600"]))))) == racks
+    else:
+        with pytest.raises(Unsupported, match=r"25\.11"):
+            client.submit(spec, ["true"])
