@@ -172,6 +172,7 @@ def _link_attempts(frame: pl.DataFrame) -> pl.DataFrame:
         first_start=pl.col("first_start") & ~follows,
         requested=pl.when(follows).then(pl.col("requested").min().over(job)).otherwise("requested"),
     )
+    again = again.sort("index")  # as scatter asks
     resent = rows.filter(pl.col("token").is_in(pl.col("token").filter(withdrawn).implode()))
     task = ["token", pl.col("id").str.extract(r"([_+]\d+)").fill_null("")]
     has_successor = (~withdrawn & ~goes_on).any().over(task)
