@@ -128,7 +128,7 @@ def read_partitions(shell: Shell) -> dict[str, dict[str, str]]:
 
 
 def read_node_names(shell: Shell) -> set[str]:
-    """Every node in slurm.conf. sinfo leaves out those that are in no partition."""
+    """Every node in slurm.conf. `read_nodes` leaves out those that are in no partition."""
     shown = output(shell, "scontrol", "--all", "--future", "--oneliner", "show", "nodes")
     return set(re.findall(r"^NodeName=(\S+)", shown, re.MULTILINE))
 
