@@ -12,7 +12,7 @@ from logisched.model.records import JobRecord
 from logisched.model.states import State
 from logisched.slurm.dump.fields import KEYS, read_fields
 from logisched.slurm.dump.jobs import to_jobs
-from logisched.slurm.dump.text import MISFIT, Cells
+from logisched.slurm.dump.text import Cells
 from logisched.user_files import read_blocks
 
 MAX_BYTES = 4 * 2**30
@@ -47,9 +47,8 @@ def read_dump(
                     raise InputError("JSON may be at most 256 MiB. Use sacct --parsable2 for more.")
             return _read_json(document)
         cells = Cells(first, blocks, KEYS, columns)
-        if not (parts := [read_fields(part) for part in cells if len(part)]):
-            raise InputError(MISFIT if cells.unreadable else "it holds no jobs")
-        return Dump(*to_jobs(pl.concat(parts), cells.keys, cells.unreadable, time_zone))
+        fields = pl.concat(map(read_fields, cells))
+        return Dump(*to_jobs(fields, cells.keys, cells.unreadable, time_zone))
     except InputError as error:
         named = str(error).removeprefix("Cannot read ").startswith((f"{path} is ", f"{path}: "))
         raise InputError(f"{error}" if named else f"{path}: {error}") from None
