@@ -112,10 +112,20 @@ def send(cluster: Cluster, record: Record, request: Request, generation: int = 0
             interrupt.add_note(f"The job {request.name!r} may be queued: see `logisched list`.")
         elif holder != layout.ABANDONED:
             interrupt.add_note(f"Job {cluster.public_id(holder)} was submitted, and goes on.")
-        elif in_doubt and not generation:
-            with suppress(SlurmError):  # it would do nothing, but would wait for its nodes first
-                cluster.backend.cancel(cluster.backend.find(record.token, record.requested))
+        elif in_doubt and not generation and not _withdraw(cluster, record):
+            interrupt.add_note(f"The job {request.name!r} may show in the queue, but will not run.")
         raise
+
+
+def _withdraw(cluster: Cluster, record: Record) -> bool:
+    """Cancel an abandoned job, which would do nothing, but would wait for its nodes first."""
+    with suppress(SlurmError):
+        for pause in (0, 0.1, 0.4):  # our question may overtake the submission
+            time.sleep(pause)
+            if found := cluster.backend.find(record.token, record.requested):
+                cluster.backend.cancel(found)
+                return True
+    return False
 
 
 def _give_up(cluster: Cluster, record: Record, in_doubt: bool) -> str | None:

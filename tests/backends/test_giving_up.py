@@ -47,6 +47,22 @@ def test_ctrl_c_before_the_reply_leaves_no_job(spec, monkeypatch):
     assert queued(spec) == []
 
 
+def test_ctrl_c_withdraws_a_job_that_is_still_on_its_way(spec, monkeypatch):
+    after_acceptance(client := Client(), monkeypatch, raising(KeyboardInterrupt))
+    answers = iter([lambda *_: [], client.backend.find])
+    monkeypatch.setattr(client.backend, "find", lambda *args: next(answers)(*args))
+    with pytest.raises(KeyboardInterrupt):
+        client.submit(spec, ["true"])
+    assert queued(spec) == []
+
+
+def test_ctrl_c_tells_of_a_job_that_it_could_not_withdraw(spec, monkeypatch):
+    after_acceptance(client := Client(), monkeypatch, raising(KeyboardInterrupt))
+    monkeypatch.setattr(client.backend, "find", raising(NeverSent("Connection refused")))
+    with pytest.raises(KeyboardInterrupt, match="may show in the queue, but will not run"):
+        client.submit(spec, ["true"])
+
+
 def test_ctrl_c_after_the_reply_names_the_job(spec, monkeypatch):
     client = Client()
     after_acceptance(
