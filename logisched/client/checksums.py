@@ -48,7 +48,7 @@ def _imports(source: bytes) -> set[tuple[int, str]]:
     """Each name that may be a module, with the number of dots before it."""
     try:
         nodes = list(ast.walk(ast.parse(source)))
-    except (SyntaxError, ValueError, RecursionError):  # it may be for another release of Python
+    except (SyntaxError, ValueError, RecursionError, MemoryError):  # its job will say what is wrong
         return set()
     return {
         (getattr(node, "level", 0), f"{getattr(node, 'module', None) or ''}.{alias.name}")
@@ -59,4 +59,4 @@ def _imports(source: bytes) -> set[tuple[int, str]]:
 
 
 def _is_readable(path: Path) -> bool:
-    return os.access(path, os.R_OK) and path.is_file()
+    return os.path.isfile(path) and os.access(path, os.R_OK)  # noqa: PTH113 (never raises)

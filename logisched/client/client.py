@@ -13,6 +13,7 @@ from logisched.client.cluster import Cluster, Clusters
 from logisched.client.executor import JobExecutor
 from logisched.client.job import Job, cancel
 from logisched.client.preview import preview
+from logisched.client.status import going_on
 from logisched.client.submission import Submission
 from logisched.client.watcher import Watcher
 from logisched.client.work import Command, as_work
@@ -98,7 +99,12 @@ class Client:
     def submit(self, job: JobClass, what: Any, /, *args: Any, **kwargs: Any) -> Job[Any]:
         """Submit a function and its arguments, a command as a list, or a batch script's Path."""
         spec, cluster = self._resolve(job)
-        return self._handle(submitter.submit(cluster, spec, as_work(what, args, kwargs)))
+        submission = submitter.submit(cluster, spec, as_work(what, args, kwargs))
+        try:
+            return self._handle(submission)
+        except KeyboardInterrupt as interrupt:
+            interrupt.add_note(going_on([submission.id]))
+            raise
 
     @overload
     def run(

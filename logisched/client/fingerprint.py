@@ -3,46 +3,48 @@
 import dis
 import hashlib
 import pickle
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
 from logisched.model.errors import InputError
 
-_ATOMS = frozenset({type(None), bool, int, float, complex, str})
-
 
 def fingerprint(value: object) -> str:
-    """Equal for equal functions and arguments, whatever the order of sets and dicts."""
+    """Equal for equal functions and arguments, whatever the order of sets and dicts.
+
+    Records keep it, so a change to the digest turns every stored key into a conflict.
+    """
     try:
-        return _digest([value], {})[-16:].hex()
+        return _digest(value, {}).hex()
     except RecursionError:
         raise InputError("The arguments of a job with a key are nested too deeply") from None
 
 
 def _digest(value: Any, seen: dict[int, tuple[object, bytes]]) -> bytes:
     """`seen` keeps each object alive, so that its id is not used again."""
-    if (kind := type(value)) in _ATOMS:
-        return b"%a," % (value,)  # spelling it out is quicker than a hash of its own
     if id(value) in seen:
         return seen[id(value)][1]
-    seen[id(value)] = value, b"cycle"
+    hasher = hashlib.blake2b(type(value).__qualname__.encode(), digest_size=16)
     if isinstance(value, bytes | bytearray):
-        parts = [value]
-    elif kind is dict:
-        parts = sorted([_digest(key, seen) + _digest(each, seen) for key, each in value.items()])
+        hasher.update(value)
+    elif value is None or type(value) in (bool, int, float, complex, str):
+        hasher.update(ascii(value).encode())
     else:
-        parts = [_digest(part, seen) for part in _parts(value)]
-    content = b"".join(sorted(parts) if kind in (set, frozenset) else parts)
-    digest = kind.__qualname__.encode() + hashlib.blake2b(content, digest_size=16).digest()
-    seen[id(value)] = value, digest
-    return digest
+        seen[id(value)] = value, b"cycle"
+        digests = [_digest(part, seen) for part in _parts(value)]
+        unordered = type(value) in (set, frozenset, dict)
+        hasher.update(b"".join(sorted(digests) if unordered else digests))
+        seen[id(value)] = value, hasher.digest()
+    return hasher.digest()
 
 
-def _parts(value: Any) -> Iterable[Any]:
+def _parts(value: Any) -> list[Any]:
     if type(value) in (list, tuple, set, frozenset):
         return list(value)
+    if type(value) is dict:
+        return list(value.items())
     if isinstance(value, ModuleType):
         return [value.__name__]
     if isinstance(value, CodeType):
@@ -55,6 +57,8 @@ def _parts(value: Any) -> Iterable[Any]:
         return [value.__code__, value.__defaults__, value.__kwdefaults__, cells, used]
     if isinstance(value, type | FunctionType):
         return [value.__module__, value.__qualname__]
+    if hasattr(type(value), "_fingerprint_parts"):
+        return [value._fingerprint_parts()]
     with suppress(TypeError, pickle.PicklingError):
         reduced = value.__reduce_ex__(4)
         if isinstance(reduced, str):  # the name of a built-in

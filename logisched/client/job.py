@@ -54,7 +54,12 @@ class Job(Generic[R]):
         """So that a job can be given its parents, and read their results."""
         from logisched.client.client import reopen
 
-        return reopen, (self._submission.id, self.requested, self._task, self._item)
+        now = self._submission  # after a move, a child may have no way to the first cluster
+        return reopen, (now.cluster.public_id(now.slurm_id), self.requested, self._task, self._item)
+
+    def _fingerprint_parts(self) -> tuple[object, ...]:
+        """Unlike its pickle, these stay the same when it is moved or replaced."""
+        return self.id, self.requested, self._item
 
     @property
     def id(self) -> str:
@@ -267,4 +272,4 @@ def _fence(submissions: set[Submission]) -> None:
         for cluster, group in by_cluster(unstarted).items():
             fates = (f"{each.folder}/{layout.FATE}.{each.generation}" for each in group)
             cluster.files.claim_all(dict.fromkeys(fates, layout.CANCELLED))
-            list_folders(cluster, group)
+            cluster.patiently(partial(list_folders, cluster, group))

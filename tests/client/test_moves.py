@@ -51,6 +51,8 @@ def test_an_overflow_job_bursts_to_a_cluster_whose_ids_collide(cloud, full, tmp_
         assert job.result(180) == "cloud:cloud"
         assert job.slurm_id == full.id == "1"
         assert client.submit(spec, where, tmp_path / "runs").id == job.id == "2@onprem"
+        child = client.submit(Dispatch(places=["@cloud"]), lambda parent: parent.result(), job)
+        assert child.result(180) == "cloud:cloud"  # though it cannot reach the first cluster
     assert Client(config=config).job(job.id).result(60) == "cloud:cloud"
     assert shell("squeue -h -t all -j 2 -o %T") == "CANCELLED"
     assert ((tmp_path / "runs").read_text(), full.status().state) == ("cloud:cloud\n", "RUNNING")

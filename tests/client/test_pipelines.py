@@ -6,6 +6,7 @@ import pickle
 import pprint
 import threading
 from pathlib import Path
+from unittest.mock import Mock
 
 import pytest
 from hypothesis import given
@@ -16,7 +17,8 @@ from logisched import Analytics, Client, as_completed
 from logisched.client import client as client_module
 from logisched.client.dependencies import Parents
 from logisched.client.fingerprint import fingerprint
-from logisched.model.errors import StorageError
+from logisched.client.polling import list_folders
+from logisched.model.errors import NeverSent, StorageError
 from logisched.runtime import layout
 from logisched.runtime import main as runtime
 
@@ -74,6 +76,33 @@ def test_work_is_the_same_exactly_if_its_arguments_are(one, other):
     assert fingerprint({1: one, 2: other}) == fingerprint({2: other, 1: copy.deepcopy(one)})
 
 
+def test_stored_keys_keep_their_digest():
+    assert fingerprint((("true",), "")) == "6dce6e557401aa904d32601893eea544"
+
+
+def test_a_handle_is_the_same_argument_once_its_job_is_replaced(local_client):
+    job = local_client.submit(Analytics(begin="1h"), ["true"])
+    before = fingerprint(job)
+    assert job.replace(cpus=2)
+    assert fingerprint(job) == before
+    job.cancel()
+
+
+def test_a_cancellation_outlasts_a_dropped_connection(local_client, monkeypatch):
+    job = local_client.submit(Analytics(begin="1h"), ["true"])
+    answers = iter([Mock(side_effect=NeverSent("Connection refused")), list_folders])
+    monkeypatch.setattr("logisched.client.job.list_folders", lambda *args: next(answers)(*args))
+    job.cancel()
+    assert job.wait(60).state == "CANCELLED"
+
+
+def test_odd_commands_do_not_trip_the_search_for_their_sources(local_client, tmp_path):
+    (deep := tmp_path / "deep.py").write_text("-" * 100_000 + "1")
+    assert local_client.submit(Analytics(), ["true", deep]).result(60) is None
+    with pytest.raises(logisched.InputError, match="NUL"):
+        local_client.submit(Analytics(), ["true", "-m", "a\0"])
+
+
 def test_a_traceback_names_the_file_of_a_function_that_travelled_by_value(local_client):
     error = local_client.submit(Analytics(), lambda: 1 / 0).exception()
     assert f'File "{__file__}"' in str(error.__cause__)
@@ -101,6 +130,12 @@ def test_an_interrupt_names_every_job_that_goes_on(local_client, monkeypatch, st
             stop(jobs)
     assert stopped.value.__notes__ == ["The work goes on; `logisched cancel 1 2` ends it."]
     client.cancel(jobs)
+
+
+def test_an_interrupt_names_a_job_that_has_no_handle_yet(local_client, monkeypatch):
+    monkeypatch.setattr(local_client, "_handle", interrupt)
+    with pytest.raises(KeyboardInterrupt, match="logisched cancel 1"):
+        local_client.submit(Analytics(), ["true"])
 
 
 def test_an_interrupt_leaves_an_executor_at_once_and_names_dropped_jobs_too(local_client):
