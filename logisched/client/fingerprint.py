@@ -61,8 +61,6 @@ def _parts(value: Any) -> list[Any]:
         return [value._fingerprint_parts()]
     with suppress(TypeError, pickle.PicklingError):
         reduced = value.__reduce_ex__(4)
-        if isinstance(reduced, str):  # the name of a built-in
-            return [getattr(value, "__module__", None), reduced]
         return [list(part) if isinstance(part, Iterator) else part for part in reduced]
     import cloudpickle
 

@@ -71,7 +71,7 @@ class Accounts:
     def limits(self, account: str, partition: str, *qos_names: str) -> list[Limit]:
         """The limits over the user's jobs there: each QoS's in turn, then the associations'."""
         user, associations = self._user, self._associations
-        records = {}
+        records: dict[str, str] = {}
         for qos in qos_names:
             records |= _qos_parts(self._qos.get(qos, ""), user, self._uid, account, qos)
         anywhere = associations.get((account, user, ""), "")
