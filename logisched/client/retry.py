@@ -27,7 +27,7 @@ def retrying(call: Callable[[], T], patience: float) -> T:
 
     return tenacity.Retrying(
         retry=tenacity.retry_if_exception_type(Unavailable),
-        wait=tenacity.wait_exponential_jitter(0.25, max=10, jitter=0.25),
+        wait=tenacity.wait_exponential(0.25, max=10) + tenacity.wait_random(0, 0.25),
         stop=tenacity.stop_after_attempt(MAX_ATTEMPTS) | tenacity.stop_after_delay(patience),
         reraise=True,
     )(again)
