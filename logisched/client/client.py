@@ -16,7 +16,7 @@ from logisched.client.preview import preview
 from logisched.client.status import going_on
 from logisched.client.submission import Submission
 from logisched.client.watcher import Watcher
-from logisched.client.work import Command, as_work
+from logisched.client.work import Command, Work, as_work
 from logisched.config import find_config, load_site
 from logisched.model.classes import JobClass
 from logisched.model.errors import InputError, UnknownJob
@@ -99,12 +99,7 @@ class Client:
     def submit(self, job: JobClass, what: Any, /, *args: Any, **kwargs: Any) -> Job[Any]:
         """Submit a function and its arguments, a command as a list, or a batch script's Path."""
         spec, cluster = self._resolve(job)
-        submission = submitter.submit(cluster, spec, as_work(what, args, kwargs))
-        try:
-            return self._handle(submission)
-        except KeyboardInterrupt as interrupt:
-            interrupt.add_note(going_on([submission.id]))
-            raise
+        return self._submit(cluster, spec, as_work(what, args, kwargs))
 
     @overload
     def run(
@@ -115,10 +110,9 @@ class Client:
     def run(self, job: JobClass, what: Any, /, *args: Any, **kwargs: Any) -> Any:
         """Submit and wait. Plain work goes through srun, which is quicker and ends with you."""
         (spec, cluster), work = self._resolve(job), as_work(what, args, kwargs)
-        send = (
-            attached.run_attached if attached.may_attach(cluster, spec, work) else submitter.submit
-        )
-        return self._handle(send(cluster, spec, work)).result()
+        if attached.may_attach(cluster, spec, work):
+            return self._handle(attached.run_attached(cluster, spec, work)).result()
+        return self._submit(cluster, spec, work).result()
 
     @overload
     def map(
@@ -229,6 +223,14 @@ class Client:
         vars(spec)["components"] = [self.site.resolve(part) for part in spec.components]
         vars(spec)["workdir"] = cluster.workdir(spec.workdir)
         return spec, cluster
+
+    def _submit(self, cluster: Cluster, spec: JobClass, work: Work) -> Job[Any]:
+        submission = submitter.submit(cluster, spec, work)
+        try:
+            return self._handle(submission)
+        except KeyboardInterrupt as interrupt:
+            interrupt.add_note(going_on([submission.id]))
+            raise
 
     def _handle(
         self, submission: Submission, task: int | None = None, item: int | None = None

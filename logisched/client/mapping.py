@@ -20,6 +20,7 @@ R = TypeVar("R")
 FEWEST_TASKS = 16
 TASK_SECONDS = 600
 ROOM_CHECK = 2  # seconds between tries at a full queue
+_ITEMS_GO_ON = "{} items were submitted, and go on: see `logisched list`."
 
 
 def items_per_task(spec: JobClass, count: int) -> int:
@@ -53,7 +54,7 @@ def submit_arrays(
         try:
             submission = submit(cluster, keyed, Calls(function, chunk, pack, identity))
         except KeyboardInterrupt as interrupt:
-            interrupt.add_note(f"{start} items were submitted, and go on: see `logisched list`.")
+            interrupt.add_note(_ITEMS_GO_ON.format(start))
             raise
         except LogischedError as error:
             if not all(job.done() for job in jobs):
@@ -74,7 +75,11 @@ def submit_arrays(
             ) from error
         record = submission.record
         assert record is not None
-        jobs += [handle(submission, item // record.pack, item) for item in range(record.items)]
+        try:
+            jobs += [handle(submission, item // record.pack, item) for item in range(record.items)]
+        except KeyboardInterrupt as interrupt:
+            interrupt.add_note(_ITEMS_GO_ON.format(start + record.items))
+            raise
         tasks, last_progress = min(most, tasks * 2), time.monotonic()
     return jobs
 

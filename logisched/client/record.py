@@ -116,7 +116,13 @@ class Record:
 
 
 def _dump_spec(spec: JobClass) -> dict[str, Any]:
-    fields = JobClass.__pydantic_serializer__.to_python(spec, mode="json", exclude_defaults=True)
+    serializer = JobClass.__pydantic_serializer__
+    try:
+        fields = serializer.to_python(spec, mode="json", exclude_defaults=True)
+    except ValueError as error:  # pydantic wraps even Ctrl-C, which a caller's retry would swallow
+        if isinstance(error.__cause__, KeyboardInterrupt):
+            raise error.__cause__ from None
+        raise
     return {
         "fields": fields | {"class_name": spec.label, "components": []},
         "given": sorted(spec.model_fields_set & JobClass.model_fields.keys()),

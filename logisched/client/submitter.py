@@ -10,6 +10,7 @@ from logisched.client.cluster import Cluster
 from logisched.client.polling import ask_slurm
 from logisched.client.record import Record
 from logisched.client.requests import complete, describe, log_pattern, make_log_folders
+from logisched.client.status import going_on
 from logisched.client.submission import Submission
 from logisched.client.work import Work, prepare
 from logisched.model.classes import JobClass
@@ -192,10 +193,13 @@ def _send_first(
     except (InputError, Unsupported, NeverSent, StorageError):
         _give_up(cluster, record, in_doubt=False)  # which frees its key
         raise
-    submission = Submission(cluster, sent, record)
-    if parents.failed:
-        cluster.patiently(lambda: cluster.backend.cancel([submission.slurm_id]))
-    return submission
+    try:
+        if parents.failed:
+            cluster.patiently(lambda: cluster.backend.cancel([sent]))
+        return Submission(cluster, sent, record)
+    except KeyboardInterrupt as interrupt:
+        interrupt.add_note(going_on([cluster.public_id(sent)]))
+        raise
 
 
 def _claim_key(

@@ -18,6 +18,7 @@ from logisched.client import client as client_module
 from logisched.client.dependencies import Parents
 from logisched.client.fingerprint import fingerprint
 from logisched.client.polling import list_folders
+from logisched.client.record import Record
 from logisched.model.errors import NeverSent, StorageError
 from logisched.runtime import layout
 from logisched.runtime import main as runtime
@@ -132,10 +133,25 @@ def test_an_interrupt_names_every_job_that_goes_on(local_client, monkeypatch, st
     client.cancel(jobs)
 
 
-def test_an_interrupt_names_a_job_that_has_no_handle_yet(local_client, monkeypatch):
-    monkeypatch.setattr(local_client, "_handle", interrupt)
+@pytest.mark.parametrize("call", [Client.submit, Client.run])
+@pytest.mark.parametrize("step", ["client.Job", "submitter.Submission"])
+def test_an_interrupt_names_a_job_that_has_no_handle_yet(local_client, monkeypatch, call, step):
+    monkeypatch.setattr(f"logisched.client.{step}", interrupt)
     with pytest.raises(KeyboardInterrupt, match="logisched cancel 1"):
-        local_client.submit(Analytics(), ["true"])
+        call(local_client, Analytics(key="once"), ["true"])
+
+
+def test_an_interrupt_counts_the_items_that_have_no_handles_yet(local_client, monkeypatch):
+    monkeypatch.setattr(local_client, "_handle", interrupt)
+    with pytest.raises(KeyboardInterrupt, match="3 items were submitted"):
+        local_client.map(Analytics(), abs, range(3))
+
+
+def test_an_interrupt_inside_pydantic_stays_an_interrupt(monkeypatch):
+    record = Record("0", 0, Analytics(time="1h"), "command", [], "")
+    monkeypatch.setattr("logisched.model.units.seconds", interrupt)  # in a field's serializer
+    with pytest.raises(KeyboardInterrupt):
+        record.dump()
 
 
 def test_an_interrupt_leaves_an_executor_at_once_and_names_dropped_jobs_too(local_client):
