@@ -166,8 +166,12 @@ def _link_attempts(frame: pl.DataFrame) -> pl.DataFrame:
     again = rows.filter(pl.col("id").is_in(pl.col("id").filter(goes_on).implode()))
     job = ["cluster", "id"]
     follows = goes_on.shift(fill_value=False).over(job)
+    shrank = (state == "RESIZING") & (pl.col("end") > pl.col("submit"))
+    resizes = pl.struct(*job, at="end").hash().filter(shrank).implode()
+    was_resized = pl.struct(*job, at="submit").hash().is_in(resizes)
     again = again.sort("submit", "start", nulls_last=True, maintain_order=True).select(
         "index",
+        eligible=pl.when(~was_resized).then("eligible"),  # it ran on, and waited for nothing
         last=pl.col("last") & ~(goes_on & (pl.col("index") != pl.col("index").last().over(job))),
         first_start=pl.col("first_start") & ~follows,
         requested=pl.when(follows).then(pl.col("requested").min().over(job)).otherwise("requested"),
@@ -181,7 +185,7 @@ def _link_attempts(frame: pl.DataFrame) -> pl.DataFrame:
 
     columns = {
         name: frame[name].clone().scatter(again["index"], again[name])
-        for name in ("last", "first_start", "requested")
+        for name in ("eligible", "last", "first_start", "requested")
     }
     columns["last"].scatter(replaced, False)
     return frame.with_columns(**columns)

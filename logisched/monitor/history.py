@@ -16,7 +16,7 @@ from pathlib import Path
 
 import polars as pl
 
-from logisched.model.errors import StorageError
+from logisched.model.errors import ConfigError, StorageError
 from logisched.model.records import JobRecord
 from logisched.model.site import Site
 from logisched.model.states import State
@@ -47,6 +47,8 @@ _KNOWN = """SELECT state, start, "end", comment, gpus, gpu_type, count FROM atte
     WHERE id = ? AND submit = ?"""
 _RESIZED = """SELECT "end" FROM attempts
     WHERE id = ? AND submit = ? AND state = 'RESIZING' AND "end" > submit"""
+_BEFORE_RESIZE = """SELECT count(*) FROM attempts
+    WHERE id = ? AND "end" = ? AND state = 'RESIZING' AND "end" > submit"""
 _AS_LOST = _COLUMNS.replace('"state"', f"'{State.LOST}'").replace('"end"', "max(start, ?)")
 _LOSE = (
     f"REPLACE INTO attempts ({_COLUMNS}) SELECT {_AS_LOST} FROM attempts WHERE id=? AND submit=?"
@@ -61,8 +63,10 @@ Totals = dict[tuple[str, str, str], float]
 
 def history_path(site: Site, cluster: str | None = None) -> Path:
     """Where the exporter keeps a cluster's history."""
-    default = Path("~/.local/state/logisched-monitor", f"{site.cluster_name(cluster)}.sqlite")
-    return (site.monitor.history or default).expanduser()
+    pattern = str(site.monitor.history or "~/.local/state/logisched-monitor/{cluster}.sqlite")
+    if "{cluster}" not in pattern and len(site.clusters) + bool(site.cluster) > 1:
+        raise ConfigError("Put {cluster} in monitor.history, or the clusters' jobs would be mixed")
+    return Path(pattern.replace("{cluster}", site.cluster_name(cluster))).expanduser()
 
 
 class History:
@@ -155,6 +159,10 @@ class History:
             record = record._replace(submit=resized[0], eligible=resized[0], start=resized[0])
         return record
 
+    def _only_shrank(self, record: JobRecord) -> bool:
+        at_once = record.start == record.submit
+        return at_once and bool(self._value(_BEFORE_RESIZE, record.id, record.submit))
+
     def _store(self, records: Iterable[JobRecord], final: bool) -> None:
         started, ended, row_of = [], [], attrgetter(*_FIELDS)
         forgotten = self.mark("forgotten") or 0
@@ -177,7 +185,7 @@ class History:
             self._db.execute(_INSERT, row_of(record))
             if record.end and record.end < forgotten:
                 continue
-            if record.start and start is None:
+            if record.start and start is None and not self._only_shrank(record):
                 started.append(record)
             if record.end and not end_known:
                 ended.append(record)

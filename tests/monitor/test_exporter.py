@@ -7,9 +7,9 @@ from urllib.request import urlopen
 
 import pytest
 
-from logisched.model.errors import InputError, StorageError
+from logisched.model.errors import ConfigError, InputError, StorageError
 from logisched.model.site import Site
-from logisched.monitor import Exporter, History, Monitor
+from logisched.monitor import Exporter, History, Monitor, history_path
 from logisched.slurm.connect import Access
 from tests.monitor.helpers import T0, StagedSlurm, gpu_node, job, samples, tag
 
@@ -222,6 +222,23 @@ def test_requests_never_reach_slurm(slurm, start):
             exporter.listen("127.0.0.1", server.server_port)
         server.shutdown()
     assert slurm.calls == calls
+
+
+def test_a_job_that_shrinks_has_waited_once(slurm, start):
+    slurm.now = T0 + 100
+    slurm.accounted = [job(1, "RESIZING", start=7, end=30)]
+    slurm.accounted += [job(1, "RESIZING", 30, 30, 40), job(1, "COMPLETED", 40, 40, 50)]
+    metrics = scrape(start())
+    assert (metrics[WAITS], metrics["queue_wait_p50_seconds", "other"]) == (1, 7)
+
+
+def test_clusters_never_share_a_configured_history():
+    two = {"clusters": {"home": {}, "cloud": {}}}
+    site = Site(**two, monitor={"history": "/data/{cluster}.sqlite"})
+    assert [history_path(site, name).stem for name in (None, "cloud")] == ["home", "cloud"]
+    with pytest.raises(ConfigError, match=r"\{cluster\}"):
+        history_path(Site(**two, monitor={"history": "/data/all.sqlite"}))
+    assert history_path(Site(monitor={"history": "/data/one.sqlite"})).stem == "one"
 
 
 def test_a_foreign_or_newer_file_is_refused_and_left_alone(tmp_path):

@@ -93,6 +93,7 @@ def test_a_cancelled_array_and_a_shrunken_job_count_once(backend):
     figures = reading.report.classes[backend]
     assert (figures.cancelled, figures.running) == (10, 1)
     assert reading.totals["ended", backend, "cancelled"] == 10
+    assert sum(n for key, n in reading.totals.items() if key[:2] == ("waits", backend)) == 1
 
 
 @real_slurm
