@@ -68,6 +68,16 @@ def drive(run: Path, guarded: bool, share: int) -> None:
             assert job.wait().state == "COMPLETED", job.wait()
 
 
+def resume_drained_nodes() -> int:
+    """After a crash, Slurm may launch a running job again, and then drains that job's node."""
+    listing = ["sinfo", "--noheader", "--Node", "--states=drain", "--format=%N"]
+    nodes = set(subprocess.check_output(listing, text=True).split())
+    if nodes:
+        resume = ["scontrol", "update", f"NodeName={','.join(nodes)}", "State=RESUME"]
+        subprocess.run(["sudo", *resume], check=True)
+    return len(nodes)
+
+
 def fault_run(guarded: bool) -> list[Figure]:
     run = Path(tempfile.mkdtemp(dir=Path.home()))
     (run / "tried").mkdir()
@@ -81,19 +91,22 @@ def fault_run(guarded: bool) -> list[Figure]:
             assert exit_code == -9, "a driver failed by itself"
 
     say(f"Submitting with the guard {'on' if guarded else 'off'}")
-    restarts = 0
+    restarts = drained = 0
     outages = itertools.cycle([("kill", "slurmctld"), ("kill", "slurmdbd"), ("stop", "slurmctld")])
     with ThreadPoolExecutor(DRIVERS) as pool:
         drivers = [pool.submit(keep_driving, share) for share in range(DRIVERS)]
-        while wait(drivers, RESTART_EVERY).not_done and len(os.listdir(run / "tried")) < JOBS:  # noqa: PTH208
-            action, daemon = next(outages)
-            subprocess.run(["minicluster", action, daemon], check=True)
-            subprocess.run(["minicluster", "start", daemon], check=True)
-            restarts += 1
+        while wait(drivers, RESTART_EVERY).not_done:
+            drained += resume_drained_nodes()
+            if len(os.listdir(run / "tried")) < JOBS:  # noqa: PTH208
+                action, daemon = next(outages)
+                subprocess.run(["minicluster", action, daemon], check=True)
+                subprocess.run(["minicluster", "start", daemon], check=True)
+                restarts += 1
         for driver in drivers:
             driver.result()
     time.sleep(5)  # for the last late arrivals
-    wait_until(lambda: not subprocess.check_output(["squeue", "--noheader"]), timeout=900)
+    queue = ["squeue", "--noheader"]
+    wait_until(lambda: not (resume_drained_nodes() or subprocess.check_output(queue)), timeout=900)
 
     runs = Counter((run / "ran").read_text().split())
     faults = Counter((run / "faults").read_text().splitlines())
@@ -105,6 +118,7 @@ def fault_run(guarded: bool) -> list[Figure]:
         *(Figure(f"Faults: {fault}", count) for fault, count in sorted(faults.items())),
         Figure("Faults between acceptance and reply", in_doubt, at_least=100),
         Figure("Restarts of slurmctld and slurmdbd", restarts, at_least=3),
+        Figure("Nodes that Slurm drained, and that were resumed", drained),
         Figure("Guard on: lost", lost, at_most=0),
         Figure("Guard on: run twice", twice, at_most=0),
     ]
