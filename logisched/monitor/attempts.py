@@ -166,9 +166,9 @@ def _link_attempts(frame: pl.DataFrame) -> pl.DataFrame:
     again = rows.filter(pl.col("id").is_in(pl.col("id").filter(goes_on).implode()))
     job = ["cluster", "id"]
     follows = goes_on.shift(fill_value=False).over(job)
-    shrank = (state == "RESIZING") & (pl.col("end") > pl.col("submit"))
+    shrank = (state == "RESIZING") & (pl.col("end") > pl.col("eligible"))
     resizes = pl.struct(*job, at="end").hash().filter(shrank).implode()
-    was_resized = pl.struct(*job, at="submit").hash().is_in(resizes)
+    was_resized = pl.struct(*job, at="eligible").hash().is_in(resizes)
     again = again.sort("submit", "start", nulls_last=True, maintain_order=True).select(
         "index",
         eligible=pl.when(~was_resized).then("eligible"),  # it ran on, and waited for nothing

@@ -9,7 +9,7 @@ import pytest
 
 from logisched.model.errors import ConfigError, InputError, StorageError
 from logisched.model.site import Site
-from logisched.monitor import Exporter, History, Monitor, history_path
+from logisched.monitor import Exporter, History, Monitor, analyze_dump, history_path
 from logisched.slurm.connect import Access
 from tests.monitor.helpers import T0, StagedSlurm, gpu_node, job, samples, tag
 
@@ -230,6 +230,16 @@ def test_a_job_that_shrinks_has_waited_once(slurm, start):
     slurm.accounted += [job(1, "RESIZING", 30, 30, 40), job(1, "COMPLETED", 40, 40, 50)]
     metrics = scrape(start())
     assert (metrics[WAITS], metrics["queue_wait_p50_seconds", "other"]) == (1, 7)
+
+
+@pytest.mark.parametrize("column", ["Submit", "Eligible"])
+def test_a_dump_gives_a_shrunken_job_one_wait_too(tmp_path, column):
+    (tmp_path / "dump").write_text(
+        f"JobID|State|{column}|Start|End\n"
+        f"1|RESIZING|{T0}|{T0 + 7}|{T0 + 30}\n"
+        f"1|COMPLETED|{T0 + 30}|{T0 + 30}|{T0 + 50}\n"
+    )
+    assert analyze_dump(tmp_path / "dump").overall.queue_wait_seconds.p50 == 7
 
 
 def test_clusters_never_share_a_configured_history():
