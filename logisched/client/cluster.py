@@ -71,7 +71,7 @@ class Cluster:
 
     def public_id(self, slurm_id: str) -> str:
         """An id that stays unique when the config names several clusters."""
-        several = len(self.site.clusters) + bool(self.site.cluster) > 1
+        several = self.site.has_several_clusters
         return on_cluster(slurm_id, self.name) if several and "@" not in slurm_id else slurm_id
 
     def inheritance(self) -> dict[str, str]:

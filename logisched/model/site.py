@@ -47,6 +47,11 @@ class Site(Settings):
             self.job_class(name)
         return self
 
+    @property
+    def has_several_clusters(self) -> bool:
+        """Whether ids and files must say which cluster they belong to."""
+        return len(self.clusters) + bool(self.cluster) > 1
+
     def cluster_name(self, name: str | None = None) -> str:
         """The cluster that a name means, or that is meant when none is named."""
         if name is None and not self.default_cluster and not self.cluster and self.clusters:

@@ -64,7 +64,7 @@ Totals = dict[tuple[str, str, str], float]
 def history_path(site: Site, cluster: str | None = None) -> Path:
     """Where the exporter keeps a cluster's history."""
     pattern = str(site.monitor.history or "~/.local/state/logisched-monitor/{cluster}.sqlite")
-    if "{cluster}" not in pattern and len(site.clusters) + bool(site.cluster) > 1:
+    if "{cluster}" not in pattern and site.has_several_clusters:
         raise ConfigError("Put {cluster} in monitor.history, or the clusters' jobs would be mixed")
     return Path(pattern.replace("{cluster}", site.cluster_name(cluster))).expanduser()
 
