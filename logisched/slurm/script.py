@@ -52,14 +52,15 @@ export LOGISCHED_JOB_FOLDER LOGISCHED_JOB_TASK LOGISCHED_JOB_ATTEMPT=$((SLURM_RE
 export LOGISCHED_JOB_CHECKPOINTS="$LOGISCHED_JOB_FOLDER/{layout.CHECKPOINTS}.$LOGISCHED_JOB_TASK"
 """
 
-# A script may have asked for signals with --signal=B:, so they are passed on.
+# A script may have asked for signals with --signal=B:, so they are passed on. The shell polls,
+# since a signal that interrupts `wait` can make bash drop the exit code, or another signal.
 _AS_THE_BATCH_SCRIPT = """\
 (trap - INT QUIT; exec {command}) <&0 &
 for LOGISCHED_JOB_SIGNAL in USR1 USR2 HUP INT QUIT URG XCPU; do
     trap "kill -$LOGISCHED_JOB_SIGNAL $!" $LOGISCHED_JOB_SIGNAL
 done
 trap 'LOGISCHED_JOB_ENDING=1; kill -TERM $! 2>/dev/null' TERM
-while kill -0 $! 2>/dev/null; do wait $!; done
+while kill -0 $!; do sleep $((SECONDS < 48 ? SECONDS + 2 : 50))e-2; done 2>/dev/null
 wait $!"""
 
 _AS_LOCAL_TASKS = """\
@@ -68,6 +69,13 @@ for LOGISCHED_JOB_RANK in $(seq 0 $((SLURM_NTASKS - 1))); do
 done
 wait_all() {{ for _ in $(seq "$SLURM_NTASKS"); do wait -n || return; done; }}
 wait_all"""
+
+# Slurm ends a job with SIGCONT to every process, and then SIGTERM to one after another, so the
+# work may be over before this shell has its own. After a mere suspension, none follows.
+_UNTIL_SIGNALLED = """\
+trap LOGISCHED_JOB_WOKEN=1 CONT
+{run}
+for _ in {{1..50}}; do ((LOGISCHED_JOB_WOKEN && !LOGISCHED_JOB_ENDING)) && sleep 0.02; done"""
 
 _RENDEZVOUS = """\
 export MASTER_ADDR=${MASTER_ADDR:-$(uname -n)}
@@ -131,6 +139,7 @@ def render(launch: Launch) -> str:
         check_text(word, MAX_WORD, "An argument of the command")
     for name, value in launch.env.items():
         check_text(f"{name}={value}", MAX_WORD, f"The variable {name}")
+    run = f"{_run(launch)}\nLOGISCHED_JOB_CODE=$?"
     lines = [
         "#!/bin/bash",
         f"LOGISCHED_JOB_GENERATION={launch.generation}",
@@ -138,8 +147,7 @@ def render(launch: Launch) -> str:
         _GUARD,
         *_preparation(launch),
         "set +eu; trap LOGISCHED_JOB_ENDING=1 TERM",  # whatever the set-up lines chose
-        _run(launch),
-        "LOGISCHED_JOB_CODE=$?",
+        _UNTIL_SIGNALLED.format(run=run) if launch.slurm else run,
         'unset "${!SQUEUE_@}" SLURM_CLUSTERS',  # a profile's filters would hide this job from it
     ]
     if launch.slurm and launch.kind != "function" and "srun" in join([launch.source, *launch.argv]):

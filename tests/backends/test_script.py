@@ -34,6 +34,15 @@ def test_a_folder_that_only_the_node_can_name(tmp_path):
     assert (tmp_path / "a b" / getpass.getuser() / "$x" / "exit.0").is_symlink()
 
 
+@pytest.mark.parametrize("kind", ["command", "script"])
+@pytest.mark.parametrize(("then", "claim"), [("TERM", "stopped.0.1"), ("0", "exit.0")])
+def test_work_that_slurm_signals_before_the_shell_has_not_finished(tmp_path, kind, then, claim):
+    work = f"#!/bin/sh\nkill -CONT $PPID; sleep 0.1; (sleep 0.1; kill -{then} $PPID) &"
+    argv = ["sh", "-c", work] if kind == "command" else []
+    run(Launch(kind, argv, str(tmp_path), source=work, make_folder=True))
+    assert {path.name for path in tmp_path.iterdir()} & {"stopped.0.1", "exit.0"} == {claim}
+
+
 @settings(max_examples=25, deadline=None)
 @given(st.lists(st.sampled_from(["\n", "\r", "#PBS -q x", "#BSUB", "'", "$(x)", "\\", "\udcff"])))
 def test_text_reaches_the_command_and_none_reaches_sbatch(tmp_path_factory, pieces):

@@ -6,7 +6,7 @@ import logisched
 from logisched import Client, JobClass
 from logisched.client import verdict
 from logisched.testing import wait_until
-from tests.client.helpers import forgotten, running, shell
+from tests.client.helpers import forgotten, printed, running, shell
 
 pytestmark = pytest.mark.login_node(accounting=False, slurm_conf="MinJobAge=2")
 
@@ -40,6 +40,30 @@ def test_the_true_outcome_is_still_known(client, old):
 def test_a_vanished_job_is_never_a_success(client, old, monkeypatch):
     monkeypatch.setattr(verdict, "FILE_LAG", 0)
     assert isinstance(client.job(old["killed"]).exception(60), logisched.JobLost)
+
+
+def test_cancelled_work_that_exits_with_0_has_not_finished(client, tmp_path, monkeypatch):
+    monkeypatch.setattr(verdict, "FILE_LAG", 0)
+    script = tmp_path / "job.sh"
+    script.write_text("#!/bin/sh\ntrap 'exit 0' TERM; echo up; sleep 600 & wait")
+    jobs = [client.submit(JobClass(memory="50M"), work) for work in [script, ["sh", script]] * 8]
+    for job in jobs:
+        printed(job, "up")
+    shell(f"scancel {' '.join(job.id for job in jobs)}")
+    for job in jobs:
+        forgotten(job)
+    assert {Client().job(job.id).wait(60).state for job in jobs} == {"LOST"}
+
+
+def test_a_job_that_was_suspended_keeps_its_exit_code(client, tmp_path):
+    script, go = tmp_path / "job.sh", tmp_path / "go"
+    script.write_text('#!/bin/sh\necho up; until [ -e "$1" ]; do sleep 0.1; done; exit 3')
+    job = client.submit(JobClass(), script, go)
+    printed(job, "up")
+    shell(f"sudo scontrol suspend {job.id} && sudo scontrol resume {job.id}")
+    go.touch()
+    forgotten(job)
+    assert Client().job(job.id).wait(60).exit_code == 3
 
 
 def test_a_child_runs_after_an_old_success_and_never_after_an_old_failure(client, old):
