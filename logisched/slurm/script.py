@@ -75,7 +75,10 @@ wait_all"""
 _UNTIL_SIGNALLED = """\
 trap LOGISCHED_JOB_WOKEN=1 CONT
 {run}
-for _ in {{1..50}}; do ((LOGISCHED_JOB_WOKEN && !LOGISCHED_JOB_ENDING)) && sleep 0.02; done"""
+for _ in {{1..50}}; do
+    ((LOGISCHED_JOB_WOKEN && !LOGISCHED_JOB_ENDING)) || break
+    sleep 0.02
+done"""
 
 _RENDEZVOUS = """\
 export MASTER_ADDR=${MASTER_ADDR:-$(uname -n)}

@@ -36,7 +36,7 @@ def test_a_folder_that_only_the_node_can_name(tmp_path):
 
 @pytest.mark.parametrize("kind", ["command", "script"])
 @pytest.mark.parametrize(("then", "claim"), [("TERM", "stopped.0.1"), ("0", "exit.0")])
-def test_work_that_slurm_signals_before_the_shell_has_not_finished(tmp_path, kind, then, claim):
+def test_work_has_finished_after_sigcont_unless_sigterm_follows(tmp_path, kind, then, claim):
     work = f"#!/bin/sh\nkill -CONT $PPID; sleep 0.1; (sleep 0.1; kill -{then} $PPID) &"
     argv = ["sh", "-c", work] if kind == "command" else []
     run(Launch(kind, argv, str(tmp_path), source=work, make_folder=True))
