@@ -73,9 +73,7 @@ wait_all"""
 # Slurm ends a job with SIGCONT to every process, and then SIGTERM to one after another, so the
 # work may be over before this shell has its own. After a mere suspension, none follows.
 _UNTIL_SIGNALLED = """\
-trap LOGISCHED_JOB_WOKEN=1 CONT
-{run}
-for _ in {{1..50}}; do
+for _ in {1..50}; do
     ((LOGISCHED_JOB_WOKEN && !LOGISCHED_JOB_ENDING)) || break
     sleep 0.02
 done"""
@@ -104,11 +102,15 @@ for _ in {1..24}; do
         sleep 5
     done"""
 
-# So that Slurm's dependencies also see a step that died before a clean-up line.
-_FAILED_STEP = """\
-if ((LOGISCHED_JOB_CODE == 0 && SLURM_RESTART_COUNT == 0)) &&
-    [[ $(squeue -h -j "$LOGISCHED_JOB_ID" -O DerivedEC) =~ ^([0-9]+):([0-9]+) ]]; then
-    LOGISCHED_JOB_CODE=$((BASH_REMATCH[2] ? 128 + BASH_REMATCH[2] : BASH_REMATCH[1]))
+# A 0 may hide a step that died before a clean-up line, which Slurm's dependencies should see too,
+# or one that obeyed SIGTERM: at a time limit or a preemption, steps get it well before this shell.
+_ASK_ABOUT_STEPS = """\
+if ((LOGISCHED_JOB_CODE == 0)) &&
+    [[ $(squeue -h -j "$LOGISCHED_JOB_ID" -O State,DerivedEC) =~ ^([A-Z]+)\\ *([0-9]+):([0-9]+) ]]
+then
+    [ "${BASH_REMATCH[1]}" = COMPLETING ] && LOGISCHED_JOB_ENDING=1
+    ((SLURM_RESTART_COUNT)) ||
+        LOGISCHED_JOB_CODE=$((BASH_REMATCH[3] ? 128 + BASH_REMATCH[3] : BASH_REMATCH[2]))
 fi"""
 
 
@@ -142,7 +144,7 @@ def render(launch: Launch) -> str:
         check_text(word, MAX_WORD, "An argument of the command")
     for name, value in launch.env.items():
         check_text(f"{name}={value}", MAX_WORD, f"The variable {name}")
-    run = f"{_run(launch)}\nLOGISCHED_JOB_CODE=$?"
+    run = _run(launch)
     lines = [
         "#!/bin/bash",
         f"LOGISCHED_JOB_GENERATION={launch.generation}",
@@ -150,11 +152,14 @@ def render(launch: Launch) -> str:
         _GUARD,
         *_preparation(launch),
         "set +eu; trap LOGISCHED_JOB_ENDING=1 TERM",  # whatever the set-up lines chose
-        _UNTIL_SIGNALLED.format(run=run) if launch.slurm else run,
+        f"trap LOGISCHED_JOB_WOKEN=1 CONT\n{run}" if launch.slurm else run,
+        "LOGISCHED_JOB_CODE=$?",
         'unset "${!SQUEUE_@}" SLURM_CLUSTERS',  # a profile's filters would hide this job from it
     ]
-    if launch.slurm and launch.kind != "function" and "srun" in join([launch.source, *launch.argv]):
-        lines.append(_FAILED_STEP)
+    if launch.slurm and launch.kind != "function" and "srun" in run + launch.source:
+        lines.append(_ASK_ABOUT_STEPS)
+    if launch.slurm:
+        lines.append(_UNTIL_SIGNALLED)
     if launch.resumable:
         lines.append(_RESUME.replace("{requeue}", _REQUEUE if launch.slurm else ":"))
     # A command may exit with 0 because it was told to stop; a function's 0 means a result.

@@ -111,3 +111,21 @@ def test_a_late_job_runs_unless_its_class_ends_it(client):
 def test_the_time_limit_is_its_own_error(clock_bound):
     with pytest.raises(logisched.JobTimedOut, match="slow"):
         clock_bound.result(180)
+
+
+def test_a_step_that_exits_with_0_at_the_time_limit_has_not_finished(client, tmp_path, daemons):
+    work, script, go = tmp_path / "work.sh", tmp_path / "job.sh", tmp_path / "go"
+    work.write_text(f"echo up; until [ -e {go} ]; do sleep 0.1; done")
+    script.write_text(f"#!/bin/sh\nsrun sh {work}")
+    spec = Analytics(cpus=1, options=on("cpu1"))
+    jobs = [client.submit(spec, script), client.submit(spec, ["sh", work])]
+    for job in jobs:
+        printed(job, "up")
+    daemons("pause", "cpu1")  # so that the steps end before their batch scripts are signalled
+    for job in jobs:
+        shell(f"scontrol update JobId={job.id} EndTime=now+1")
+    wait_until(lambda: not shell("squeue -h -t running -w cpu1"))
+    go.touch()
+    wait_until(lambda: "slurm_script" not in shell("ps -eo args | grep cpu1/"))
+    daemons("resume", "cpu1")
+    assert [job.wait(60).state for job in jobs] == ["TIMEOUT"] * 2
