@@ -104,13 +104,15 @@ for _ in {1..24}; do
 
 # A 0 may hide a step that died before a clean-up line, which Slurm's dependencies should see too,
 # or one that obeyed SIGTERM: at a time limit or a preemption, steps get it well before this shell.
+# squeue prints CODE:SIGNAL, but in 22.05 the raw wait status.
 _ASK_ABOUT_STEPS = """\
 if ((LOGISCHED_JOB_CODE == 0)) &&
-    [[ $(squeue -h -j "$LOGISCHED_JOB_ID" -O State,DerivedEC) =~ ^([A-Z]+)\\ *([0-9]+):([0-9]+) ]]
+    [[ $(squeue -h -j "$LOGISCHED_JOB_ID" -O State,DerivedEC) =~ ^([A-Z]+)\\ *([0-9]*):?([0-9]*) ]]
 then
     [ "${BASH_REMATCH[1]}" = COMPLETING ] && LOGISCHED_JOB_ENDING=1
-    ((SLURM_RESTART_COUNT)) ||
-        LOGISCHED_JOB_CODE=$((BASH_REMATCH[3] ? 128 + BASH_REMATCH[3] : BASH_REMATCH[2]))
+    LOGISCHED_JOB_STEP=$((BASH_REMATCH[2] << (${#BASH_REMATCH[3]} ? 8 : 0) | BASH_REMATCH[3]))
+    ((SLURM_RESTART_COUNT)) || LOGISCHED_JOB_CODE=$((
+        LOGISCHED_JOB_STEP & 127 ? 128 + (LOGISCHED_JOB_STEP & 127) : LOGISCHED_JOB_STEP >> 8))
 fi"""
 
 

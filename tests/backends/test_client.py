@@ -37,6 +37,14 @@ def test_odd_text_arrives_unchanged_and_a_failure_brings_its_log(client, tmp_pat
     assert (job.logs(), job.status().exit_code) == (f"{ODD}{ODD}{folder}", 3)
 
 
+@pytest.mark.parametrize(("end", "code"), [("exit 7", 7), ("kill $$", 143)], ids=["exit", "kill"])
+def test_a_step_that_dies_before_a_clean_up_line_fails_the_job(client, end, code):
+    job = client.submit(Dispatch(), ["sh", "-c", f"srun sh -c '{end}'; echo cleaned"])
+    child = client.submit(Dispatch(after=[job]), ["true"])
+    assert (job.wait(120).state, job.status().exit_code) == ("FAILED", code)
+    assert isinstance(child.exception(120), DependencyFailed)
+
+
 def test_a_long_script_runs(client, tmp_path):
     (script := tmp_path / "long.sh").write_text(
         "#!/bin/sh\n" + "# filler\n" * 25_000 + "echo end\n"

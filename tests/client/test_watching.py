@@ -138,14 +138,6 @@ def test_out_of_memory_is_its_own_error(client, stand_in):
         client.submit(Dispatch(), ["echo", "last words"]).result(120)
 
 
-def test_a_step_that_dies_before_a_clean_up_line_fails_the_job(client):
-    job = client.submit(Dispatch(), ["sh", "-c", "srun sh -c 'exit 7'; echo cleaned"])
-    child = client.submit(Dispatch(after=[job]), ["true"])
-    with pytest.raises(logisched.JobFailed, match="exit code 7"):
-        job.result(120)
-    assert isinstance(child.exception(120), logisched.DependencyFailed)
-
-
 def test_a_reason_that_never_clears_shows_as_blocked(client):
     job = client.submit(Dispatch(begin="1h", time="2h"), ["true"])
     shell("sudo scontrol update PartitionName=production-cpu MaxTime=60")
