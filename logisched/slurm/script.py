@@ -92,11 +92,12 @@ if ((LOGISCHED_JOB_CODE == {layout.RESUME_LATER})) &&
     {{requeue}}
     exit {layout.RESUME_LATER}
 fi"""
-# A job that is no longer running was cancelled, and one with a PreemptTime is Slurm's to requeue.
+# A job that is no longer running was cancelled. From 24.05, Slurm requeues one with a PreemptTime.
 _REQUEUE = """\
 for _ in {1..24}; do
         if LOGISCHED_JOB_STATE=$(squeue -h -j "$LOGISCHED_JOB_ID" -O State,PreemptTime); then
-            [[ $LOGISCHED_JOB_STATE =~ ^RUNNING\\ *N ]] || break
+            [[ $LOGISCHED_JOB_STATE == RUNNING* ]] || break
+            [[ $LOGISCHED_JOB_STATE =~ \\ N || $(squeue --version) =~ \\ 2[0-3]\\. ]] || break
             scontrol requeue "$LOGISCHED_JOB_ID" && break
         fi
         sleep 5

@@ -50,7 +50,11 @@ def clock_bound():
     return job
 
 
-def test_preempted_work_resumes_or_stays_finished_under_one_handle(client, tmp_path, clock_bound):
+@pytest.mark.parametrize(
+    "release", ["24.11", pytest.param("22.05", marks=pytest.mark.login_node(release="22.05"))]
+)
+@pytest.mark.usefixtures("clock_bound")
+def test_preempted_work_resumes_or_stays_finished_under_one_handle(client, tmp_path, release):
     def training(node):
         return Training(gpus=4, options=on(node))
 
