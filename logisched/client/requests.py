@@ -58,6 +58,7 @@ def complete(request: Request, record: Record, cluster: Cluster, generation: int
         "LOGISCHED_JOB_TIME": 60 * (request.min_minutes or request.minutes or 0),
         "LOGISCHED_JOB_SAVE_TIME": spec.save_time and seconds(spec.save_time),
     }
+    parts = (replace(request, components=()), *request.components)
     launch = Launch(
         kind=record.kind,
         argv=record.argv,
@@ -74,7 +75,7 @@ def complete(request: Request, record: Record, cluster: Cluster, generation: int
         container=spec.container,
         gpus=bool(request.gpus),
         many_tasks=request.ranks > 1,
-        components=len(request.components),
+        shapes=[(part.ranks, part.cpus or 1) for part in parts],
         resumable=spec.requeue,
         signalled=spec.requeue or bool(request.warn_seconds),
         make_folder=not cluster.access.shares_files,

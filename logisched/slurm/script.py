@@ -3,7 +3,7 @@
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from shlex import join, quote
+from shlex import quote
 from typing import Literal
 
 from logisched.model.classes import Container
@@ -11,6 +11,7 @@ from logisched.runtime import layout
 from logisched.slurm.options import MAX_WORD, check_text
 
 Kind = Literal["function", "command", "script"]
+Shape = tuple[int, int]  # how many tasks, and the CPUs of each
 MAX_BYTES = 4 * 2**20  # Slurm's default max_script_size
 
 # Its variables are all named LOGISCHED_JOB_*, so that none of the user's is overwritten.
@@ -134,7 +135,7 @@ class Launch:
     container: Container | None = None
     gpus: bool = False
     many_tasks: bool = False
-    components: int = 0
+    shapes: Sequence[Shape] = ()  # of each component
     resumable: bool = False
     signalled: bool = False  # Slurm may warn it, and Slurm's warnings reach steps alone
     make_folder: bool = False  # the caller could not
@@ -215,32 +216,45 @@ def _preparation(launch: Launch) -> list[str]:
 
 def _run(launch: Launch) -> str:
     container = launch.container
-    command = join(launch.argv)
+    words = [quote(word) for word in launch.argv]
     if launch.kind == "script":
-        command = f'"$LOGISCHED_JOB_SCRIPT" {command}'
+        words = ['"$LOGISCHED_JOB_SCRIPT"', *words]
     mounts = [] if container is None else [*_needed(launch), *container.mounts]
     bound = quote(",".join(mounts))
     if container and container.runtime == "apptainer":
-        gpus = "--nv " * launch.gpus
-        command = f"apptainer exec {gpus}--bind {bound} -- {quote(container.image)} {command}"
+        gpus = ["--nv"] * launch.gpus
+        words = ["apptainer", "exec", *gpus, "--bind", bound, "--", quote(container.image), *words]
 
     starts_own_tasks = launch.kind == "script" or launch.argv[0] in ("srun", "mpirun", "mpiexec")
-    step = ["--ntasks=1 --nodes=1"] if starts_own_tasks else []
+    options = ["--ntasks=1", "--nodes=1"] if starts_own_tasks else []
     if launch.many_tasks and not starts_own_tasks:
-        command = f"bash -c {quote(_RANKS)} bash {command}"
-        step += [f"--het-group=0-{launch.components}"] if launch.components else []
+        words = ["bash", "-c", quote(_RANKS), "bash", *words]
         if not launch.slurm:
-            return _AS_LOCAL_TASKS.format(command=command)
+            return _AS_LOCAL_TASKS.format(command=" ".join(words))
     if container and container.runtime == "pyxis":
-        step += [f"--container-image={quote(container.image)}", f"--container-mounts={bound}"]
-        step += [f"--container-workdir={quote(launch.workdir)}"] if launch.workdir else []
+        options += [f"--container-image={quote(container.image)}", f"--container-mounts={bound}"]
+        options += [f"--container-workdir={quote(launch.workdir)}"] if launch.workdir else []
     elif launch.kind == "script":
-        return _AS_THE_BATCH_SCRIPT.format(command=command)
+        return _AS_THE_BATCH_SCRIPT.format(command=" ".join(words))
     elif starts_own_tasks or not launch.slurm or not (launch.many_tasks or launch.signalled):
-        return f"(exec -- {command})"  # a program, never one of this shell's words
-    # --overlap lets the work start steps of its own; before 23.11 srun did not inherit the CPUs.
-    srun = "SLURM_OVERLAP=1 SRUN_CPUS_PER_TASK=${SLURM_CPUS_PER_TASK:-1} srun --quiet"
-    return f"{srun} {' '.join(['--export=ALL', '--kill-on-bad-exit=1', *step])} -- {command}"
+        return f"(exec -- {' '.join(words)})"  # a program, never one of this shell's words
+    return _as_step(options, words, () if starts_own_tasks else launch.shapes)
+
+
+def _as_step(options: list[str], words: list[str], shapes: Sequence[Shape]) -> str:
+    if ":" in words:  # srun would take it for the start of another component, even after --
+        words = ["bash", "-c", quote('exec -- "${@#.}"'), "bash", *(f".{word}" for word in words)]
+    flags, command = " ".join(["--export=ALL --kill-on-bad-exit=1", *options]), " ".join(words)
+    srun = "SLURM_OVERLAP=1 srun --quiet"  # the work may start steps of its own
+    if len(shapes) < 2:  # before 23.11 srun did not inherit the CPUs
+        return f"SRUN_CPUS_PER_TASK=${{SLURM_CPUS_PER_TASK:-1}} {srun} {flags} -- {command}"
+    # Left to itself, srun gives all components the first's task count, and reports the last's CPUs.
+    parts = (
+        f"--ntasks={tasks} --cpus-per-task={cpus} {flags} --"
+        f" env SLURM_CPUS_PER_TASK={cpus} {command}"
+        for tasks, cpus in shapes
+    )
+    return f"{srun} {' : '.join(parts)}"
 
 
 def _needed(launch: Launch) -> list[str]:

@@ -13,6 +13,8 @@ from tests.backends.helpers import EVERY_BACKEND
 
 ODD = "a b'\"$(touch x)`y`\\\n%j é"
 
+NOT_PYSLURM = [each for each in EVERY_BACKEND if each.values != ("pyslurm",)]
+
 
 @pytest.fixture(params=EVERY_BACKEND)
 def client(request):
@@ -43,6 +45,19 @@ def test_a_step_that_dies_before_a_clean_up_line_fails_the_job(client, end, code
     child = client.submit(Dispatch(after=[job]), ["true"])
     assert (job.wait(120).state, job.status().exit_code) == ("FAILED", code)
     assert isinstance(child.exception(120), DependencyFailed)
+
+
+def test_a_colon_is_an_ordinary_argument_of_a_step(client):
+    job = client.submit(Training(), ["printf", "[%s]", ".a", ":", ODD, ""])
+    assert (job.wait(120).state, job.logs()) == ("COMPLETED", f"[.a][:][{ODD}][]")
+
+
+@pytest.mark.parametrize("client", NOT_PYSLURM, indirect=True)
+def test_each_component_runs_its_own_tasks_on_its_own_cpus(client):
+    spec = Analytics(cpus=3, nodes=2, requeue=False, components=[Analytics(cpus=2, requeue=False)])
+    job = client.submit(spec, ["sh", "-c", "echo $RANK/$WORLD_SIZE $SLURM_CPUS_PER_TASK"])
+    assert job.wait(120).state == "COMPLETED"
+    assert sorted(job.logs().splitlines()) == ["0/3 3", "1/3 3", "2/3 2"]
 
 
 def test_a_long_script_runs(client, tmp_path):
