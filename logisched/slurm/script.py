@@ -83,6 +83,9 @@ _RENDEZVOUS = """\
 export MASTER_ADDR=${MASTER_ADDR:-$(uname -n)}
 export MASTER_PORT=${MASTER_PORT:-$((20000 + (SLURM_JOB_ID * 7 + SLURM_RESTART_COUNT) % 10000))}"""
 _RANKS = 'RANK=$SLURM_PROCID WORLD_SIZE=$SLURM_NTASKS LOCAL_RANK=$SLURM_LOCALID exec -- "$@"'
+# Left to itself, srun fills the allocation with tasks, and asks for the GPUs of all its nodes.
+_ONE_TASK = """--ntasks=1 --nodes=1 \
+$( ((SLURM_JOB_NUM_NODES > 1 && SLURM_GPUS_ON_NODE)) && echo "--gpus=$SLURM_GPUS_ON_NODE")"""
 
 _RESUME = f"""\
 if rm -- "$LOGISCHED_JOB_FOLDER/{layout.RESUME}.$LOGISCHED_JOB_TASK" 2>/dev/null; then
@@ -226,8 +229,9 @@ def _run(launch: Launch) -> str:
         words = ["apptainer", "exec", *gpus, "--bind", bound, "--", quote(container.image), *words]
 
     starts_own_tasks = launch.kind == "script" or launch.argv[0] in ("srun", "mpirun", "mpiexec")
-    options = ["--ntasks=1", "--nodes=1"] if starts_own_tasks else []
-    if launch.many_tasks and not starts_own_tasks:
+    spread = launch.many_tasks and not starts_own_tasks
+    options = [] if spread else [_ONE_TASK]
+    if spread:
         words = ["bash", "-c", quote(_RANKS), "bash", *words]
         if not launch.slurm:
             return _AS_LOCAL_TASKS.format(command=" ".join(words))
@@ -236,9 +240,9 @@ def _run(launch: Launch) -> str:
         options += [f"--container-workdir={quote(launch.workdir)}"] if launch.workdir else []
     elif launch.kind == "script":
         return _AS_THE_BATCH_SCRIPT.format(command=" ".join(words))
-    elif starts_own_tasks or not launch.slurm or not (launch.many_tasks or launch.signalled):
+    elif starts_own_tasks or not launch.slurm or not (spread or launch.signalled):
         return f"(exec -- {' '.join(words)})"  # a program, never one of this shell's words
-    return _as_step(options, words, () if starts_own_tasks else launch.shapes)
+    return _as_step(options, words, launch.shapes if spread else ())
 
 
 def _as_step(options: list[str], words: list[str], shapes: Sequence[Shape]) -> str:

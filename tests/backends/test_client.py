@@ -52,6 +52,12 @@ def test_a_colon_is_an_ordinary_argument_of_a_step(client):
     assert (job.wait(120).state, job.logs()) == ("COMPLETED", f"[.a][:][{ODD}][]")
 
 
+def test_work_runs_once_where_only_an_option_makes_room_for_more(client):
+    roomy = [{"ntasks": 3}, {"exclusive": True}, {"gpus": 8}]
+    jobs = [client.submit(Training(options=options), ["echo", "ran"]) for options in roomy]
+    assert [(job.wait(120).state, job.logs()) for job in jobs] == [("COMPLETED", "ran\n")] * 3
+
+
 @pytest.mark.parametrize("client", NOT_PYSLURM, indirect=True)
 def test_each_component_runs_its_own_tasks_on_its_own_cpus(client):
     spec = Analytics(cpus=3, nodes=2, requeue=False, components=[Analytics(cpus=2, requeue=False)])
