@@ -1,7 +1,7 @@
 """Laying `#SBATCH` lines and further options over a class. They beat its defaults alone."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -76,7 +76,7 @@ def absorb(spec: JobClass, directives: Options) -> tuple[JobClass, Options]:
         options.setdefault("open-mode", "truncate")  # as sbatch would, for a name that jobs share
     if "time" in fields and "min_time" not in spec.model_fields_set:
         fields["min_time"] = None
-    if spec.gpu_partition and _gpu_options(options):
+    if spec.gpu_partition and gpu_options(options):
         fields["partition"] = spec.gpu_partition
     return spec.model_copy(update=fields), options
 
@@ -89,7 +89,7 @@ def override(request: Request, spec: JobClass, options: Options) -> Request:
     if "comment" in options:
         options["comment"] = f"{request.comment or ''} {options['comment']}".strip()
     for name, value in options.items():
-        if name == "gres" and name not in _gpu_options(options):
+        if name == "gres" and name not in gpu_options(options):
             options[name] = ",".join(filter(None, [planned.get(name), value]))
         elif name in _RIVALS and (name not in planned or planned[name] != value):
             fields, rivals = _RIVALS[name]
@@ -100,7 +100,8 @@ def override(request: Request, spec: JobClass, options: Options) -> Request:
     return replace(request, **{name: getattr(Request, name) for name in displaced}, options=options)
 
 
-def _gpu_options(options: Options) -> list[str]:
+def gpu_options(options: Mapping[str, str | None]) -> list[str]:
+    """The names of those that ask for GPUs."""
     return [
         name
         for name, value in options.items()

@@ -15,7 +15,7 @@ from logisched.model.tag import Tag
 from logisched.model.units import seconds
 from logisched.runtime import layout
 from logisched.slurm.ids import JobId
-from logisched.slurm.script import Kind
+from logisched.slurm.launch import Kind
 
 TOKEN_PATTERN = r"[0-9a-f]{23}"
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 from pathlib import PurePosixPath
 
 from logisched.client.cluster import Cluster
-from logisched.client.overrides import absorb, override
+from logisched.client.overrides import absorb, gpu_options, override
 from logisched.client.planner import ClusterView, limits, plan
 from logisched.client.record import Record
 from logisched.model.classes import JobClass
@@ -14,9 +14,10 @@ from logisched.model.request import Request
 from logisched.model.units import seconds
 from logisched.runtime import layout
 from logisched.slurm.directives import parse_directives
+from logisched.slurm.launch import Launch
 from logisched.slurm.logs import pattern_in
 from logisched.slurm.options import Options
-from logisched.slurm.script import Launch, render
+from logisched.slurm.script import render
 from logisched.slurm.shell import clean_environment
 
 
@@ -73,7 +74,7 @@ def complete(request: Request, record: Record, cluster: Cluster, generation: int
         workdir=request.workdir if (request.workdir or "").startswith("/") else None,
         checksums=record.checksums,
         container=spec.container,
-        gpus=bool(request.gpus),
+        gpus=bool(request.gpus or gpu_options(request.options)),
         many_tasks=request.ranks > 1,
         shapes=[(part.ranks, part.cpus or 1) for part in parts],
         resumable=spec.requeue,

@@ -11,8 +11,9 @@ from hypothesis import strategies as st
 from logisched.model.errors import InputError
 from logisched.model.request import Request
 from logisched.runtime import layout
+from logisched.slurm.launch import Launch
 from logisched.slurm.options import to_options
-from logisched.slurm.script import Launch, render
+from logisched.slurm.script import render
 
 
 def run(launch, **variables):

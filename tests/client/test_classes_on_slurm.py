@@ -132,3 +132,5 @@ def test_containers_get_the_image_and_mounts(client, stand_in):
     assert jobs[0].logs().startswith("exec --nv --bind ")
     assert jobs[0].logs().endswith(",/data:/in -- a b.sif work\n")
     assert "--container-image=pt --container-mounts=" in jobs[1].logs()
+    by_option = client.submit(Vision(container=apptainer, options={"gres": "gpu:2"}), ["work"])
+    assert (by_option.wait(120).state, by_option.logs().split()[1]) == ("COMPLETED", "--nv")
