@@ -16,7 +16,7 @@ from logisched.model.tag import Tag
 from logisched.runtime import layout
 from logisched.slurm.files import Listing
 from logisched.slurm.ids import JobId
-from logisched.slurm.watching import CANCELLED_BY_ROOT
+from logisched.slurm.watching import NO_USER_NAMED
 
 ACCOUNTING_LAG = 10
 MAX_RELAUNCHES = 3
@@ -90,8 +90,8 @@ class Submission:
 
     def failed_to_launch(self, history: list[JobRecord]) -> bool:
         """Whether slurmd did that, as when a prolog fails or a crash has recycled the job's id."""
-        by_root = self.ended_at_launch(history) and history[-1].reason == CANCELLED_BY_ROOT
-        return by_root and self.generation < MAX_RELAUNCHES
+        by_slurm = self.ended_at_launch(history) and history[-1].reason in NO_USER_NAMED.values()
+        return by_slurm and self.generation < MAX_RELAUNCHES
 
     def go_missing(self, history: list[JobRecord]) -> None:
         """Note that the controller has no job for it, and what accounting knows."""

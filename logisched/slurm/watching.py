@@ -8,7 +8,9 @@ from logisched.slurm.ids import on_cluster
 from logisched.slurm.rows import epoch, new_separator, read_rows
 from logisched.slurm.values import NO_NODES, exit_code
 
-CANCELLED_BY_ROOT = "CancelledByRoot"  # a reason of our own, which only accounting can give
+# Reasons of our own, by accounting's word for a job that had started. Slurm always notes who
+# cancelled a job, but not in its saved state, so a crash can erase that.
+NO_USER_NAMED = {"CANCELLED by 0": "CancelledByRoot", "CANCELLED": "CancelledBeforeCrash"}
 _CELL = new_separator()
 _SQUEUE = (
     "JobArrayID", "State", "exit_code", "DerivedEC", "SubmitTime", "StartTime", "EndTime",
@@ -43,7 +45,9 @@ def parse_sacct(text: str, cluster: str = "") -> list[JobRecord]:
     def take(cells: list[str]) -> None:
         tag = re.search(r"--comment=(logisched:\S+)", cells.pop())
         name = cells.pop()
-        records.append(_record([*cells, "", name, tag[1] if tag else ""], cluster))
+        row = _record([*cells, "", name, tag[1] if tag else ""], cluster)
+        reason = NO_USER_NAMED.get(cells[1], row.reason) if row.start else row.reason
+        records.append(row._replace(reason=reason))
 
     read_rows(text, _CELL, len(_SACCT), take)
     return records
@@ -61,7 +65,7 @@ def _record(cells: list[str], cluster: str) -> JobRecord:
         comment="" if comment == "(null)" else comment,
         partition=partition,
         node_list=nodes if ran else "",
-        reason=CANCELLED_BY_ROOT if word == "CANCELLED by 0" else reason,
+        reason=reason,
         submit=epoch(submit),
         start=epoch(start) if ran else None,
         end=epoch(end) if state.final else None,

@@ -123,13 +123,14 @@ def test_a_job_that_a_crashed_controller_forgot_is_sent_again(client, daemons, r
     assert shell(f"squeue -h -j {stranger} -o %T") in ("PENDING", "RUNNING")
 
 
-def test_a_job_that_a_node_failed_to_launch_is_sent_again(client, stand_in, runs):
+@pytest.mark.parametrize("by", [" by 0", ""], ids=["by root", "by whom a crash erased"])
+def test_a_job_that_a_node_failed_to_launch_is_sent_again(client, stand_in, runs, by):
     # slurmd cancels such a job as root. A script that never reaches the guard stands in for that.
     unlaunched = "'--wrap=sudo scancel $SLURM_JOB_ID; sleep 600' < /dev/null"
     stand_in("sbatch", f'((CALL == 1)) && exec "$REAL" "$@" {unlaunched}; exec "$REAL" "$@"')
     end_at_start = r"s/([0-9]{10})(.{8})[0-9]{10}\2prod/\1\2\1\2prod/"
     for command in ("squeue", "sacct"):  # however slow this machine is
-        stand_in(command, f'"$REAL" "$@" | sed -E \'{end_at_start}\'')
+        stand_in(command, f'"$REAL" "$@" | sed -E \'{end_at_start}; s/ by 0/{by}/\'')
     job = client.submit(Dispatch(), append_line, runs)
     assert (job.result(120), runs.read_text()) == ("ran", "ran\n")
     assert job.slurm_id != job.id
