@@ -84,9 +84,7 @@ class Submission:
         """Whether it was cancelled as it started, before its script could claim anything."""
         if not (rows and self.record and self.cluster.access.shares_files) or self.record.array:
             return False
-        row = rows[-1]
-        at_once = row.start and row.end and row.end - row.start <= 1
-        return bool(at_once) and row.state == State.CANCELLED and not self.fate
+        return verdict.cancelled_as_it_started(rows[-1]) and not self.fate
 
     def failed_to_launch(self, history: list[JobRecord]) -> bool:
         """Whether slurmd did that, as when a prolog fails or a crash has recycled the job's id."""

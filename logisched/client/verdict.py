@@ -45,6 +45,11 @@ def judge(seen: "Submission", task: int | None, item: int | None) -> Status:
     )
 
 
+def cancelled_as_it_started(row: JobRecord) -> bool:
+    """That is how a failed launch looks."""
+    return row.state == State.CANCELLED and bool(row.start and row.end and row.end - row.start <= 1)
+
+
 def _proven_by_folder(seen: "Submission", task: int | None, item: int | None) -> Outcome | None:
     if seen.fate in (layout.NEVER, layout.CANCELLED):
         return State.CANCELLED, None
@@ -84,7 +89,7 @@ def _rows_of(seen: "Submission", task: int | None) -> list[JobRecord]:
     rows = seen.rows.get(task) or seen.rows.get(None) or []
     forgotten = seen.missing_since or (seen.rows and not rows)
     code = _exit_claim(seen, task)
-    overruled = rows and code == "0" and _missed_its_end(seen, _worst(rows).state)
+    overruled = rows and code == "0" and _missed_its_end(seen, _worst(rows))
     if rows and not overruled and (not forgotten or _worst(rows).state.final):
         return rows
     if code and (forgotten or overruled):
@@ -98,11 +103,11 @@ def _rows_of(seen: "Submission", task: int | None) -> list[JobRecord]:
     return rows or [JobRecord(seen.slurm_id, State.RUNNING if seen.fate else State.PENDING)]
 
 
-def _missed_its_end(seen: "Submission", state: State) -> bool:
-    """A controller that crashed may take a finished job for running, until it times out."""
-    if state in (State.PENDING, State.RUNNING):
+def _missed_its_end(seen: "Submission", row: JobRecord) -> bool:
+    """A controller that crashed may let a finished job time out, or fail to launch it again."""
+    if row.state in (State.PENDING, State.RUNNING):
         return time.time() - seen.hinted > REQUEUE_LAG
-    return state in (State.TIMEOUT, State.NODE_FAIL)
+    return row.state in (State.TIMEOUT, State.NODE_FAIL) or cancelled_as_it_started(row)
 
 
 def _exit_claim(seen: "Submission", task: int | None) -> str | None:

@@ -174,8 +174,9 @@ def test_a_finished_job_whose_end_a_crashed_controller_missed_has_succeeded(
     client, stand_in, monkeypatch
 ):
     monkeypatch.setattr(verdict, "REQUEUE_LAG", 1)
-    for belief in ("RUNNING", "TIMEOUT"):
-        rewrite(stand_in, "squeue", f"s/COMPLETED/{belief}/")
+    end_at_start = r"s/([0-9]{10})(.{8})[0-9]{10}\2prod/\1\2\1\2prod/"
+    for belief in ("RUNNING", "TIMEOUT", "CANCELLED"):
+        rewrite(stand_in, "squeue", f"s/COMPLETED/{belief}/; {end_at_start}")
         assert client.submit(Dispatch(), ["true"]).wait(120).state == "COMPLETED"
 
 
