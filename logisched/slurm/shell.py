@@ -37,7 +37,8 @@ _NEVER_SENT = re.compile(
     r"Unable to contact slurm controller \(connect|Connection refused"
     r"|temporarily|rate limit|RPC rate|try again|in standby mode"
     r"|persistent connection|Munge (en|de)code|Unable to create job record"
-    r"|nodes are busy|ports are in use|Unable to connect to database",
+    r"|nodes are busy|ports are in use|Unable to connect to database"
+    r"|Slurmctld\(.* is DOWN",  # `scontrol show config` ends with a ping
     re.IGNORECASE,
 )
 _MAY_HAVE_ARRIVED = re.compile(

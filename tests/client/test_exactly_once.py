@@ -4,7 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from logisched import Client, Dispatch
+from logisched import Client, Dispatch, Unavailable
 from logisched.model.errors import NeverSent
 from logisched.testing import wait_until
 from tests.client.helpers import TIMED_OUT, append_line, jobs_named, shell
@@ -134,3 +134,12 @@ def test_a_job_that_a_node_failed_to_launch_is_sent_again(client, stand_in, runs
     job = client.submit(Dispatch(), append_line, runs)
     assert (job.result(120), runs.read_text()) == ("ran", "ran\n")
     assert job.slurm_id != job.id
+
+
+def test_a_controller_that_dies_while_it_describes_itself_is_asked_again(stand_in):
+    down = '"$REAL" "$@" | sed "s/is UP/is DOWN/"; exit 1'
+    stand_in("scontrol", f'if ((CALL == 1)); then {down}; fi; exec "$REAL" "$@"')
+    backend = Client().backend
+    with pytest.raises(Unavailable, match="is DOWN"):
+        backend.facts()
+    assert backend.facts().partitions
