@@ -44,6 +44,8 @@ def test_a_step_that_dies_before_a_clean_up_line_fails_the_job(client, end, code
     job = client.submit(Dispatch(), ["sh", "-c", f"srun sh -c '{end}'; echo cleaned"])
     child = client.submit(Dispatch(after=[job]), ["true"])
     assert (job.wait(120).state, job.status().exit_code) == ("FAILED", code)
+    with pytest.raises(JobFailed, match=f"exit code {code}"):
+        job.result(120)
     assert isinstance(child.exception(120), DependencyFailed)
 
 

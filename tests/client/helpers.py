@@ -5,6 +5,8 @@ from logisched.testing import wait_until
 
 TIMED_OUT = "echo 'sbatch: error: Socket timed out on send/recv operation' >&2; exit 1"
 UNREACHABLE = "echo 'error: Unable to contact slurm controller (connect failure)' >&2; exit 1"
+# For sed: a job in squeue or sacct ends in the second in which it started.
+END_AT_START = r"s/([0-9]{10})(.{8})[0-9]{10}\2prod/\1\2\1\2prod/"
 
 
 def shell(line):

@@ -7,7 +7,7 @@ import pytest
 from logisched import Client, Dispatch, Unavailable
 from logisched.model.errors import NeverSent
 from logisched.testing import wait_until
-from tests.client.helpers import TIMED_OUT, append_line, jobs_named, shell
+from tests.client.helpers import END_AT_START, TIMED_OUT, append_line, jobs_named, shell
 
 pytestmark = pytest.mark.login_node
 
@@ -128,9 +128,8 @@ def test_a_job_that_a_node_failed_to_launch_is_sent_again(client, stand_in, runs
     # slurmd cancels such a job as root. A script that never reaches the guard stands in for that.
     unlaunched = "'--wrap=sudo scancel $SLURM_JOB_ID; sleep 600' < /dev/null"
     stand_in("sbatch", f'((CALL == 1)) && exec "$REAL" "$@" {unlaunched}; exec "$REAL" "$@"')
-    end_at_start = r"s/([0-9]{10})(.{8})[0-9]{10}\2prod/\1\2\1\2prod/"
     for command in ("squeue", "sacct"):  # however slow this machine is
-        stand_in(command, f'"$REAL" "$@" | sed -E \'{end_at_start}; s/ by 0/{by}/\'')
+        stand_in(command, f'"$REAL" "$@" | sed -E \'{END_AT_START}; s/ by 0/{by}/\'')
     job = client.submit(Dispatch(), append_line, runs)
     assert (job.result(120), runs.read_text()) == ("ran", "ran\n")
     assert job.slurm_id != job.id

@@ -13,7 +13,7 @@ from logisched.model.tag import Tag
 from logisched.slurm.commands import CommandBackend
 from logisched.slurm.shell import LocalShell
 from logisched.testing import wait_until
-from tests.client.helpers import UNREACHABLE, printed, recorded, running, shell
+from tests.client.helpers import END_AT_START, UNREACHABLE, printed, recorded, running, shell
 
 pytestmark = pytest.mark.login_node
 
@@ -174,9 +174,8 @@ def test_a_finished_job_whose_end_a_crashed_controller_missed_has_succeeded(
     client, stand_in, monkeypatch
 ):
     monkeypatch.setattr(verdict, "REQUEUE_LAG", 1)
-    end_at_start = r"s/([0-9]{10})(.{8})[0-9]{10}\2prod/\1\2\1\2prod/"
     for belief in ("RUNNING", "TIMEOUT", "CANCELLED"):
-        rewrite(stand_in, "squeue", f"s/COMPLETED/{belief}/; {end_at_start}")
+        rewrite(stand_in, "squeue", f"s/COMPLETED/{belief}/; {END_AT_START}")
         assert client.submit(Dispatch(), ["true"]).wait(120).state == "COMPLETED"
 
 
